@@ -1,0 +1,30 @@
+// Onceward makes retries safe. This command runs it as a gateway in front of
+// a service in any language, and gives an operator the means to look at keys
+// and settle them.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal asks the command to finish. A second one ends it at once.
+	context.AfterFunc(ctx, stop)
+
+	cmd, err := newRootCommand().ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "onceward:", err)
+	if _, ok := errors.AsType[usageError](err); ok {
+		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
