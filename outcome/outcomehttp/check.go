@@ -1,0 +1,93 @@
+package outcomehttp
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/onceward/onceward/outcome"
+)
+
+// StatusError is a response that does not report success.
+type StatusError struct {
+	Code   int    // the HTTP status code
+	Status Status // what the response says of its request, by [Classify]
+}
+
+func (e *StatusError) Error() string {
+	line := strings.TrimSpace(fmt.Sprintf("%d %s", e.Code, http.StatusText(e.Code)))
+	return fmt.Sprintf("HTTP %s (%s)", line, e.Status)
+}
+
+var errWriteDropped = errors.New("a 301 redirect turned the write into a GET, whose success says nothing of the write; use the new URL")
+
+// Check turns what [http.Client.Do] or a RoundTrip returned into one error for [outcome.Of]: nil
+// for a success, err if there is one, and otherwise a marked [StatusError]. It does not touch the body.
+//
+// On a request with a key, a declared "rejected" or "void" is [outcome.Settled] and "running" is
+// [outcome.Pending]. Without a key they cannot speak for other attempts, and are merely
+// [outcome.Rejected] and Unknown. A failure that follows the redirect of a write is Unknown.
+func Check(resp *http.Response, err error) error {
+	if err != nil {
+		return err
+	}
+	keyed := hasKey(resp.Request)
+	status := Classify(resp.StatusCode, resp.Header, keyed)
+	if status == Succeeded {
+		if writeDropped(resp.Request) {
+			return outcome.Uncertain(errWriteDropped)
+		}
+		return nil
+	}
+	err = &StatusError{Code: resp.StatusCode, Status: status}
+	_, declared := Declared(resp.Header)
+	switch {
+	case status == NotApplied:
+		err = outcome.NotApplied(err)
+	case status == Running && keyed:
+		err = outcome.Pending(err)
+	case status == Running, status == Unknown:
+		err = outcome.Uncertain(err)
+	case declared && keyed:
+		err = outcome.Settled(err)
+	default:
+		err = outcome.Rejected(err)
+	}
+	return outcome.Relayed(AfterRedirect(resp.Request, err))
+}
+
+// AfterRedirect returns err, the failure of req, as the failure of all the redirects that led to
+// req: Unknown, if one of them answered a write that may have been applied. [Check] and [Once]
+// call it themselves.
+func AfterRedirect(req *http.Request, err error) error {
+	if err == nil {
+		return nil
+	}
+	for hop := previous(req); hop != nil; hop = previous(hop.Request) {
+		if hop.Request != nil && SafeMethod(hop.Request.Method) {
+			continue
+		}
+		if Classify(hop.StatusCode, hop.Header, hasKey(hop.Request)) != NotApplied {
+			return outcome.Uncertain(fmt.Errorf("after a write was answered with %d, and may have taken effect: %w", hop.StatusCode, err))
+		}
+	}
+	return err
+}
+
+// writeDropped reports whether the client followed an unapplied write's 301 with a GET.
+func writeDropped(req *http.Request) bool {
+	for hop := previous(req); hop != nil && hop.Request != nil; hop = previous(hop.Request) {
+		if !SafeMethod(hop.Request.Method) {
+			return SafeMethod(req.Method) && Classify(hop.StatusCode, hop.Header, false) != Succeeded
+		}
+	}
+	return false
+}
+
+func previous(req *http.Request) *http.Response {
+	if req == nil {
+		return nil
+	}
+	return req.Response
+}
