@@ -1,0 +1,118 @@
+package retry
+
+import (
+	"context"
+	"time"
+)
+
+// Do calls fn until it succeeds or p says to stop, and returns the last value that fn returned.
+// Its error is an [*Error], unless p is invalid. A context that is already over gives NotApplied,
+// and fn is not called.
+//
+// Do runs fn on the caller's goroutine and never abandons it, so fn must heed its context. A first
+// attempt that succeeds allocates nothing, unless p has an AttemptTimeout.
+func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
+	var value T
+	err := run(ctx, &p, func(ctx context.Context) (err error) {
+		value, err = fn(ctx)
+		return err
+	})
+	return value, err
+}
+
+// Run is [Do] for a function that returns only an error.
+func Run(ctx context.Context, p Policy, fn func(context.Context) error) error {
+	return run(ctx, &p, fn)
+}
+
+func run(ctx context.Context, p *Policy, fn func(context.Context) error) error {
+	if err := p.validate(); err != nil {
+		return err
+	}
+	// Most calls need no bookkeeping until an attempt has failed.
+	plain := p.MaxElapsed == 0 && p.AttemptTimeout == 0 && p.Breaker == nil && p.Logger == nil
+	if !plain || ctx.Err() != nil || Attempt(ctx) != 1 {
+		return loop(ctx, p, fn, nil)
+	}
+	if p.Budget != nil {
+		p.Budget.Deposit()
+	}
+	err := fn(ctx)
+	if err == nil {
+		return nil
+	}
+	return loop(ctx, p, fn, err)
+}
+
+// loop makes the attempts. If the first was already made, firstErr is its error.
+func loop(ctx context.Context, p *Policy, fn func(context.Context) error, firstErr error) error {
+	c := newCall(ctx, p)
+	a := attempt{number: 1, err: firstErr}
+	if firstErr != nil {
+		c.begin()
+	}
+	for made := firstErr != nil; ; made = false {
+		if !made {
+			permit, reason := c.admit()
+			if reason != nil {
+				return c.fail(reason)
+			}
+			a = try(ctx, c.begin(), p.AttemptTimeout, permit, fn)
+		}
+		if a.err == nil {
+			c.log(a, 0, nil)
+			return nil
+		}
+		c.record(a)
+		delay, reason := c.plan(a)
+		c.log(a, delay, reason)
+		if reason != nil {
+			return c.fail(reason)
+		}
+		c.announce(a, delay)
+		sleep(ctx, delay)
+	}
+}
+
+// attempt is how one call of the function ended.
+type attempt struct {
+	number int
+	err    error
+	inner  int // attempts spent by a loop inside it, where its context could count them
+}
+
+func try(ctx context.Context, number int, timeout time.Duration, permit Permit, fn func(context.Context) error) attempt {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	var s *scope
+	if number > 1 || timeout > 0 || Attempt(ctx) != 1 {
+		s = &scope{Context: ctx, attempt: number}
+		ctx = s
+	}
+	a := attempt{number: number, err: fn(ctx)}
+	if s != nil {
+		a.inner = int(s.spent.Load())
+	}
+	if a.err != nil && ctx.Err() == context.Canceled { //nolint:errorlint // Err returns the value itself
+		// Whatever the function made of it, this is the caller's doing and not the server's.
+		permit.Done(context.Canceled)
+	} else {
+		permit.Done(a.err)
+	}
+	return a
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	if d <= 0 {
+		return
+	}
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
