@@ -1,0 +1,173 @@
+// Package config holds the gateway's settings, and reads them from a YAML file,
+// the environment and flags.
+package config
+
+import "time"
+
+// Config is every setting of a gateway. Start from [Default]. docs/gateway.md
+// is the reference.
+type Config struct {
+	Listen     Address `yaml:"listen"`
+	Admin      Address `yaml:"admin"`
+	AdminToken Text    `yaml:"admin_token"`
+	Store      Text    `yaml:"store"`
+
+	Lease      Duration `yaml:"lease"`
+	Wait       Duration `yaml:"wait"`
+	Retention  Duration `yaml:"retention"`
+	Timeout    Duration `yaml:"timeout"`
+	Grace      Duration `yaml:"grace"`
+	DrainDelay Duration `yaml:"drain_delay"`
+
+	Upstreams   List[Upstream] `yaml:"upstreams"`
+	Proxy       Proxy          `yaml:"proxy"`
+	HealthCheck HealthCheck    `yaml:"health_check"`
+	Breaker     Breaker        `yaml:"breaker"`
+
+	TLS            ServerTLS     `yaml:"tls"`
+	TrustedProxies List[Network] `yaml:"trusted_proxies"`
+	Limits         Limits        `yaml:"limits"`
+	SpoolDir       Text          `yaml:"spool_dir"`
+	Log            Log           `yaml:"log"`
+
+	Scope           Scope      `yaml:"scope"`
+	Credentials     List[Text] `yaml:"credentials"`
+	Outcomes        Outcomes   `yaml:"outcomes"`
+	FingerprintHost Bool       `yaml:"fingerprint_host"`
+	StatusRoutes    Bool       `yaml:"status_routes"`
+	ReadyNeedsStore Bool       `yaml:"ready_needs_store"`
+
+	Routes []Route `yaml:"routes"`
+}
+
+// Proxy says how requests are sent upstream.
+type Proxy struct {
+	ConnectTimeout      Duration   `yaml:"connect_timeout"`
+	IdleTimeout         Duration   `yaml:"idle_timeout"`
+	RetryBudget         Share      `yaml:"retry_budget"`
+	HostHeader          HostHeader `yaml:"host_header"`
+	DownstreamKeyHeader HeaderName `yaml:"downstream_key_header"`
+	TLS                 ClientTLS  `yaml:"tls"`
+}
+
+// HealthCheck is a GET sent to each upstream in the background. It is off without a Path.
+type HealthCheck struct {
+	Path     Text     `yaml:"path"`
+	Interval Duration `yaml:"interval"`
+	Timeout  Duration `yaml:"timeout"`
+}
+
+// Breaker takes an upstream out of use for Cooldown after Failures failures in a row.
+type Breaker struct {
+	Failures Count    `yaml:"failures"` // 0 switches it off
+	Cooldown Duration `yaml:"cooldown"`
+}
+
+// ServerTLS is the gateway's own certificate, and the authority behind its clients'.
+type ServerTLS struct {
+	Cert               Text `yaml:"cert"`
+	Key                Text `yaml:"key"`
+	ClientCA           Text `yaml:"client_ca"`
+	ClientCertOptional Bool `yaml:"client_cert_optional"`
+}
+
+// ClientTLS is how the gateway verifies https upstreams and identifies itself to them.
+type ClientTLS struct {
+	CA         Text `yaml:"ca"`
+	Cert       Text `yaml:"cert"`
+	Key        Text `yaml:"key"`
+	ServerName Text `yaml:"server_name"`
+}
+
+// Limits bounds what clients can make the gateway hold.
+type Limits struct {
+	MaxBody       Size     `yaml:"max_body"`
+	MaxReply      Size     `yaml:"max_reply"`
+	MaxHeader     Size     `yaml:"max_header"`
+	MaxInFlight   Count    `yaml:"max_in_flight"`
+	HeaderTimeout Duration `yaml:"header_timeout"`
+	StallTimeout  Duration `yaml:"stall_timeout"`
+	IdleTimeout   Duration `yaml:"idle_timeout"`
+}
+
+// Log says what is written to standard error.
+type Log struct {
+	Format   LogFormat `yaml:"format"`
+	Level    LogLevel  `yaml:"level"`
+	Requests Bool      `yaml:"requests"`
+}
+
+// Scope gives each tenant its own keys. At most one field is set.
+type Scope struct {
+	Header HeaderName `yaml:"header"`
+	JWT    *JWT       `yaml:"jwt"`
+}
+
+// JWT takes the scope from a claim of a verified token.
+type JWT struct {
+	JWKSURL   URL        `yaml:"jwks_url"`
+	PublicKey Text       `yaml:"public_key"`
+	Secret    Text       `yaml:"secret"`
+	Claim     Text       `yaml:"claim"`
+	Issuer    Text       `yaml:"issuer"`
+	Audience  Text       `yaml:"audience"`
+	Header    HeaderName `yaml:"header"`
+	Leeway    Duration   `yaml:"leeway"`
+}
+
+// Route holds the settings for the requests that match a pattern.
+type Route struct {
+	Match       Pattern    `yaml:"match"`
+	RequireKey  Bool       `yaml:"require_key"`
+	Key         Text       `yaml:"key"`
+	Ignore      List[Text] `yaml:"ignore"`
+	Retention   Duration   `yaml:"retention"`
+	Timeout     Duration   `yaml:"timeout"`
+	MaxBody     Size       `yaml:"max_body"`
+	Outcomes    Outcomes   `yaml:"outcomes"`
+	Idempotent  Bool       `yaml:"idempotent"`
+	Scope       Scope      `yaml:"scope"`
+	Credentials List[Text] `yaml:"credentials"`
+
+	OnUnknown    Recovery  `yaml:"on_unknown"`
+	RerunWithin  Duration  `yaml:"rerun_within"`
+	ResolveURL   URL       `yaml:"resolve_url"`
+	ResolveAfter *Duration `yaml:"resolve_after"`
+	ResolveToken Text      `yaml:"resolve_token"`
+}
+
+// Default returns the settings of a gateway that was told nothing. It lacks only Upstreams.
+func Default() Config {
+	const second = Duration(time.Second)
+	return Config{
+		Listen:    "127.0.0.1:8080",
+		Store:     "sqlite:onceward.db",
+		Lease:     15 * second,
+		Wait:      10 * second,
+		Retention: Duration(24 * time.Hour),
+		Timeout:   60 * second,
+		Grace:     30 * second,
+		Proxy: Proxy{
+			ConnectTimeout: 5 * second,
+			// A server that closes an idle connection as a request goes out looks like a
+			// lost reply. Node waits 5 s and Gunicorn 2 s, so the gateway lets go first.
+			IdleTimeout:         second,
+			RetryBudget:         0.2,
+			DownstreamKeyHeader: "Idempotency-Downstream-Key",
+		},
+		HealthCheck: HealthCheck{Interval: second, Timeout: 2 * second},
+		Breaker:     Breaker{Failures: 10, Cooldown: second},
+		Limits: Limits{
+			MaxBody:       32 << 20,
+			MaxReply:      4 << 20,
+			MaxHeader:     128 << 10,
+			MaxInFlight:   4096,
+			HeaderTimeout: 10 * second,
+			StallTimeout:  60 * second,
+			// Above the 60 s of nginx and of AWS's load balancers, for the same reason.
+			IdleTimeout: 120 * second,
+		},
+		Log:          Log{Format: "text", Level: "info"},
+		StatusRoutes: true,
+	}
+}

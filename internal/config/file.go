@@ -1,0 +1,79 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFile = 1 << 20
+
+// ReadFile sets what the YAML file at path names, and leaves the rest of c as it is.
+func (c *Config) ReadFile(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("config: %w", err)
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
+	if err != nil {
+		return fmt.Errorf("config: %w", err)
+	}
+	if len(data) > maxFile {
+		return fmt.Errorf("%s: a config file can be at most 1 MiB", path)
+	}
+	return c.Decode(path, data)
+}
+
+// Decode is ReadFile for a file already read. Its errors start with name.
+func (c *Config) Decode(name string, data []byte) error {
+	dec := yaml.NewDecoder(bytes.NewReader(mask(data)))
+	dec.KnownFields(true)
+	if err := dec.Decode(c); err != nil && !errors.Is(err, io.EOF) {
+		return explain(name, err)
+	}
+	for {
+		var more yaml.Node
+		switch err := dec.Decode(&more); {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return explain(name, err)
+		case more.Content[0].ShortTag() != "!!null":
+			return fmt.Errorf("%s: line %d: a second YAML document starts here: remove the ---", name, more.Line)
+		}
+	}
+}
+
+// The decoder speaks of Go types. These say the same in the file's terms.
+var rewordings = []struct {
+	from *regexp.Regexp
+	to   string
+}{
+	{regexp.MustCompile(`^yaml: `), ""},
+	{regexp.MustCompile(`field (.*) not found in type .*`), `unknown field "$1"`},
+	{regexp.MustCompile(`(?s)cannot unmarshal .* into \[\].*`), `expected a list here, each item starting with "- "`},
+	{regexp.MustCompile(`(?s)cannot unmarshal .* into .*`), `expected "name: value" pairs here`},
+	{regexp.MustCompile(`found character that cannot start any token`), `$0 (indent with spaces, not tabs)`},
+	{regexp.MustCompile(`.*(UTF-8|Unicode character|control characters).*`), `$0: save the file as UTF-8 text`},
+}
+
+func explain(name string, err error) error {
+	messages := []string{err.Error()}
+	if many, ok := errors.AsType[*yaml.TypeError](err); ok {
+		messages = many.Errors
+	}
+	for i, m := range messages {
+		for _, r := range rewordings {
+			m = r.from.ReplaceAllString(m, r.to)
+		}
+		messages[i] = name + ": " + unmask.Replace(m)
+	}
+	return errors.New(strings.Join(messages, "\n"))
+}
