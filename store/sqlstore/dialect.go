@@ -1,0 +1,89 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+
+	"github.com/onceward/onceward/store/sqlstore/internal/table"
+)
+
+// A Dialect is a kind of database.
+type Dialect string
+
+// The supported databases.
+const (
+	SQLite   Dialect = "sqlite"
+	Postgres Dialect = "postgres" // PostgreSQL 12 or later
+	MySQL    Dialect = "mysql"    // MySQL 8 or MariaDB 10.6 or later, with InnoDB
+)
+
+// A dialect describes one database. In its SQL, {table} is the quoted table, {name} the bare name
+// and {now} the present time in microseconds since 1970.
+type dialect struct {
+	quote     string
+	now       string
+	param     func(n int) string
+	openIndex string // makes a listing use the index of running and unknown rows
+	writers   int    // batches in flight at once; zero for no batching
+
+	// migrations[i] takes the schema to version i+1. Each statement can be repeated, since MySQL
+	// cannot undo half a migration. One that has been released never changes.
+	migrations [][]string
+	// hasSchema counts the tables named {name}_schema.
+	hasSchema string
+	// exclusively runs a migration while no other process does.
+	exclusively func(ctx context.Context, s *Store, conn *sql.Conn, migrate func() error) error
+
+	// check refuses, corrects or warns of settings that void the promise.
+	check func(ctx context.Context, s *Store) error
+	open  func(ctx context.Context, s *Store) (engine, error)
+}
+
+func resolve(d Dialect, choice string) (*dialect, string, error) {
+	name, err := table.Name(choice)
+	switch d {
+	case SQLite:
+		return &sqliteDialect, name, err
+	case Postgres:
+		return &postgresDialect, name, err
+	case MySQL:
+		return &mysqlDialect, name, err
+	}
+	return nil, "", fmt.Errorf("sqlstore: unknown dialect %q: use %q, %q or %q", d, SQLite, Postgres, MySQL)
+}
+
+func (d *dialect) expand(query, name string) string {
+	return strings.NewReplacer("{table}", d.quote+name+d.quote, "{name}", name, "{now}", d.now).Replace(query)
+}
+
+func (s *Store) expand(query string) string { return s.dialect.expand(query, s.table) }
+
+func questionMark(int) string { return "?" }
+
+// statements prepares an engine's statements, and remembers the first failure.
+type statements struct {
+	all []*sql.Stmt
+	err error
+}
+
+func (p *statements) prepare(ctx context.Context, s *Store, query string) *sql.Stmt {
+	if p.err != nil {
+		return nil
+	}
+	stmt, err := s.db.PrepareContext(ctx, s.expand(query))
+	if err != nil {
+		p.err = err
+		p.close()
+		return nil
+	}
+	p.all = append(p.all, stmt)
+	return stmt
+}
+
+func (p *statements) close() {
+	for _, stmt := range p.all {
+		_ = stmt.Close()
+	}
+}

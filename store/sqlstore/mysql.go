@@ -1,0 +1,219 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
+	"github.com/onceward/onceward/store/sqlstore/internal/table"
+)
+
+// Calls are not batched here. An insert cannot skip a key that an open transaction holds, so one
+// such key would stall its whole batch. InnoDB shares a sync among concurrent commits by itself.
+var mysqlDialect = dialect{
+	quote: "`",
+	// UNIX_TIMESTAMP(NOW(6)) goes through the session's time zone, and is ambiguous when clocks go back.
+	now:       `TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))`,
+	param:     questionMark,
+	openIndex: "FORCE INDEX (by_state)",
+	migrations: [][]string{{
+		`CREATE TABLE IF NOT EXISTS {table} (
+  id      VARBINARY(2048) NOT NULL PRIMARY KEY,
+  version BIGINT NOT NULL,
+  state   VARBINARY(32) NOT NULL,
+  written BIGINT NOT NULL,
+  expires BIGINT,
+  data    LONGBLOB,
+  INDEX by_state (state, id),
+  INDEX by_expiry (expires)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`,
+		`CREATE TABLE IF NOT EXISTS {name}_schema (version INT PRIMARY KEY) ENGINE = InnoDB`,
+		`INSERT IGNORE INTO {name}_schema VALUES (1)`,
+	}},
+	hasSchema:   `SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = '{name}_schema'`,
+	exclusively: mysqlExclusively,
+	check:       checkMySQL,
+	open:        openMySQL,
+}
+
+func mysqlExclusively(ctx context.Context, s *Store, conn *sql.Conn, migrate func() error) error {
+	lock := s.expand(`'onceward {name}'`)
+	defer restore(conn, "DO RELEASE_LOCK("+lock+")")
+	for held := false; !held; {
+		if err := conn.QueryRowContext(ctx, "SELECT GET_LOCK("+lock+", 5)").Scan(&held); err != nil {
+			return err
+		}
+	}
+	return migrate()
+}
+
+func checkMySQL(ctx context.Context, s *Store) error {
+	var autocommit, chosen bool
+	var flush, packet int
+	err := s.db.QueryRowContext(ctx, `SELECT @@autocommit, DATABASE() IS NOT NULL, @@innodb_flush_log_at_trx_commit, @@max_allowed_packet`).
+		Scan(&autocommit, &chosen, &flush, &packet)
+	switch {
+	case err != nil:
+		return err
+	case !chosen:
+		return errors.New("the connection names no database: add one to its address")
+	case !autocommit:
+		return errors.New("autocommit is off, so records would never be committed: add autocommit=1 to the DSN")
+	}
+	if flush == 0 || flush == 2 {
+		s.log.Warn("sqlstore: MySQL does not sync each commit, so a crash can lose records and an operation can then run twice; set innodb_flush_log_at_trx_commit to 1", "innodb_flush_log_at_trx_commit", flush)
+	}
+	if packet <= idem.MaxRecordSize {
+		s.log.Warn("sqlstore: MySQL will refuse the largest records; raise max_allowed_packet to 16M", "max_allowed_packet", packet)
+	}
+	return nil
+}
+
+type mysqlEngine struct {
+	statements
+	db         *sql.DB
+	due, purge string
+
+	get, insert, swap, revive *sql.Stmt
+	reserve, getLocked        *sql.Stmt // for transactions
+}
+
+func openMySQL(ctx context.Context, s *Store) (engine, error) {
+	e := &mysqlEngine{
+		db:    s.db,
+		due:   s.expand(fmt.Sprintf(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED`, sweepBatch)),
+		purge: s.expand(`DELETE r FROM {table} r FORCE INDEX (PRIMARY) WHERE id IN `),
+	}
+	// There is no RETURNING, but LAST_INSERT_ID(x) sends x back with the reply. Assignments see the
+	// ones before them, so written comes last.
+	const (
+		insert = `INSERT INTO {table} (version, state, data, expires, id, written) VALUES (?, ?, ?, {now} + CAST(? AS SIGNED), ?, `
+		update = `UPDATE {table} SET version = ?, state = ?, data = ?, expires = GREATEST({now}, written + 1) + CAST(? AS SIGNED),
+written = LAST_INSERT_ID(GREATEST({now}, written + 1)) WHERE id = ? AND `
+	)
+	e.get = e.prepare(ctx, s, `SELECT coalesce(version, 0), coalesce(state, ''), coalesce(written, 0), expires, data, {now} FROM (SELECT 1) one LEFT JOIN {table} ON id = ?`)
+	e.insert = e.prepare(ctx, s, insert+`LAST_INSERT_ID({now}))`)
+	e.swap = e.prepare(ctx, s, update+`version = ? AND (expires IS NULL OR expires > {now})`)
+	e.revive = e.prepare(ctx, s, update+`(version = 0 OR expires <= {now})`)
+	// On a duplicate this takes an exclusive lock. A plain INSERT takes a shared one, and two
+	// transactions that then both want the row deadlock.
+	e.reserve = e.prepare(ctx, s, insert+`{now}) ON DUPLICATE KEY UPDATE version = version`)
+	e.getLocked = e.prepare(ctx, s, `SELECT version, state, written, expires, data, {now} FROM {table} WHERE id = ? FOR UPDATE`)
+	return e, e.err
+}
+
+func (e *mysqlEngine) read(ctx context.Context, id string) (table.Row, error) {
+	var row table.Row
+	err := e.get.QueryRowContext(ctx, id).Scan(row.Fields()...)
+	return row, err
+}
+
+func (e *mysqlEngine) write(ctx context.Context, calls []*call) error {
+	c := calls[0]
+	stmt := e.insert
+	if c.old != 0 {
+		stmt = e.swap
+	}
+	for {
+		wrote, err := mysqlWrite(ctx, stmt, c)
+		if wrote {
+			return nil
+		}
+		// database/sql tries another connection only if the driver sent nothing on the last.
+		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+			return outcome.NotApplied(err)
+		}
+		if err != nil && sqlerr.Of(err) != sqlerr.Duplicate {
+			return sent(err)
+		}
+		row, err := e.read(ctx, c.id)
+		if err != nil {
+			return outcome.NotApplied(err)
+		}
+		if stmt != e.insert || row.Live() || row.Written == 0 {
+			c.found(row)
+			return nil
+		}
+		stmt = e.revive
+	}
+}
+
+// mysqlWrite runs insert, swap or revive, and reports whether that made the call's change.
+func mysqlWrite(ctx context.Context, stmt *sql.Stmt, c *call) (bool, error) {
+	result, err := stmt.ExecContext(ctx, mysqlArgs(&c.change)...)
+	if n, err := affected(result, err); n == 0 {
+		return false, err
+	}
+	at, err := result.LastInsertId()
+	if err != nil || at == 0 {
+		return false, errors.Join(errors.New("the server did not report the time of a write"), err)
+	}
+	c.wrote(at)
+	return true, nil
+}
+
+func mysqlArgs(c *change) []any {
+	args := []any{int64(c.write.Version), string(c.write.State), c.write.Data, table.TTL(c.write), c.id}
+	if c.old != 0 {
+		args = append(args, int64(c.old))
+	}
+	return args
+}
+
+func (e *mysqlEngine) sweep(ctx context.Context) (n int64, err error) {
+	err = persist(ctx, func() error {
+		n, err = e.sweepOnce(ctx)
+		return err
+	})
+	return n, err
+}
+
+// sweepOnce skips rows that others hold. READ COMMITTED keeps it from locking the gaps in which new
+// rows land.
+func (e *mysqlEngine) sweepOnce(ctx context.Context) (int64, error) {
+	tx, err := e.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return 0, err
+	}
+	defer tx.Rollback() //nolint:errcheck // nothing depends on a sweep
+	rows, err := tx.QueryContext(ctx, e.due)
+	if err != nil {
+		return 0, err
+	}
+	defer rows.Close()
+	var ids []any
+	for rows.Next() {
+		var id []byte
+		if err := rows.Scan(&id); err != nil {
+			return 0, err
+		}
+		ids = append(ids, id)
+	}
+	if err := rows.Err(); err != nil || len(ids) == 0 {
+		return 0, err
+	}
+	n, err := affected(tx.ExecContext(ctx, e.purge+"(?"+strings.Repeat(", ?", len(ids)-1)+")", ids...))
+	if err != nil {
+		return 0, err
+	}
+	return n, bounded(ctx, tx.Commit)
+}
+
+// bounded returns when ctx ends even if end, a COMMIT or ROLLBACK, has not: those take no context,
+// and the MySQL driver waits on a dead connection for as long as TCP does.
+func bounded(ctx context.Context, end func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- end() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

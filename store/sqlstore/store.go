@@ -1,0 +1,218 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
+	"github.com/onceward/onceward/store/sqlstore/internal/table"
+	"github.com/onceward/onceward/store/sqlstore/internal/txn"
+)
+
+// Options configure a [Store]. The zero value works.
+type Options struct {
+	// Table names the table of records, in the connection's current schema. Its indexes, functions
+	// and version table start with the same name. The default is "onceward_records".
+	Table string
+	// SkipMigrations makes [New] only check the schema, for teams that apply [Schema] themselves.
+	SkipMigrations bool
+	// Logger is told of server settings that void the promise, and of failures to remove expired
+	// rows. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// A Store is an [idem.Store] in a SQL database. Any number of processes may share one.
+type Store struct {
+	db      *sql.DB
+	dialect *dialect
+	table   string
+	log     *slog.Logger
+	engine  engine
+	batches *batcher // nil where the server groups commits well enough by itself
+
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+var _ idem.Store = (*Store)(nil)
+
+// An engine is the part of a Store that differs by database.
+type engine interface {
+	// read returns the row of id, or one with only Now set.
+	read(ctx context.Context, id string) (table.Row, error)
+	// write makes the calls' changes in one commit, and gives each call its result. Its error is
+	// marked NotApplied if nothing was committed.
+	write(ctx context.Context, calls []*call) error
+	// sweep removes up to sweepBatch expired rows, and says how many.
+	sweep(ctx context.Context) (int64, error)
+	close()
+}
+
+var errClosed = errors.New("the store is closed")
+
+// New returns a store in db, after creating or upgrading its tables. Several processes may do so at
+// once. It refuses a schema made by a later release.
+//
+// A SQLite database must be a file on a local disk. New puts it in WAL mode, and the store sets
+// synchronous=FULL on each connection that it writes through, whatever the DSN says.
+//
+// The store removes expired rows in the background until [Store.Close]. The context covers only
+// this call.
+func New(ctx context.Context, db *sql.DB, d Dialect, opts Options) (*Store, error) {
+	spec, name, err := resolve(d, opts.Table)
+	if err != nil {
+		return nil, err
+	}
+	if db == nil {
+		return nil, errors.New("sqlstore: the database is nil")
+	}
+	s := &Store{db: db, dialect: spec, table: name, log: cmp.Or(opts.Logger, slog.Default())}
+	err = persist(ctx, func() error {
+		if err := spec.check(ctx, s); err != nil {
+			return err
+		}
+		if err := s.migrate(ctx, !opts.SkipMigrations); err != nil {
+			return err
+		}
+		s.engine, err = spec.open(ctx, s)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("sqlstore: opening the %s store: %w", d, err)
+	}
+	s.life, s.stop = context.WithCancel(context.Background())
+	if spec.writers > 0 {
+		s.batches = newBatcher(s.life, s.engine)
+		for range spec.writers {
+			s.workers.Go(s.batches.work)
+		}
+	}
+	s.workers.Go(s.sweepForever)
+	return s, nil
+}
+
+// Close stops the store's background work and leaves the database open. Close the Guard first:
+// calls fail from here on.
+func (s *Store) Close() error {
+	s.stop()
+	s.workers.Wait()
+	s.engine.close()
+	return nil
+}
+
+// Get implements [idem.Store].
+func (s *Store) Get(ctx context.Context, id string) (idem.Snapshot, error) {
+	if err := cmp.Or(table.CheckID(id), s.usable(ctx)); err != nil {
+		return idem.Snapshot{}, report(outcome.NotApplied(err))
+	}
+	var row table.Row
+	err := persist(ctx, func() (err error) {
+		row, err = s.engine.read(ctx, id)
+		return err
+	})
+	if err != nil {
+		return idem.Snapshot{}, report(outcome.NotApplied(err))
+	}
+	return row.Snapshot(), nil
+}
+
+// Insert implements [idem.Store].
+func (s *Store) Insert(ctx context.Context, id string, w idem.Write) (idem.Snapshot, error) {
+	if err := table.Check(id, w); err != nil {
+		return idem.Snapshot{}, report(outcome.NotApplied(err))
+	}
+	return s.apply(ctx, change{id: id, write: w})
+}
+
+// Swap implements [idem.Store].
+func (s *Store) Swap(ctx context.Context, id string, old idem.Version, w idem.Write) (idem.Snapshot, error) {
+	if err := table.Check(id, w); err != nil {
+		return idem.Snapshot{}, report(outcome.NotApplied(err))
+	}
+	if old <= 0 {
+		return s.Get(ctx, id)
+	}
+	return s.apply(ctx, change{id: id, old: old, write: w})
+}
+
+// Delete implements [idem.Store].
+func (s *Store) Delete(ctx context.Context, id string, old idem.Version) (idem.Snapshot, error) {
+	if old <= 0 || table.CheckID(id) != nil {
+		return s.Get(ctx, id)
+	}
+	return s.apply(ctx, change{id: id, old: old})
+}
+
+// apply repeats a change until it has been made or has lost to another. A key that a transaction
+// holds is waited for here, where the wait takes up neither a batch nor a connection.
+func (s *Store) apply(ctx context.Context, ch change) (idem.Snapshot, error) {
+	alone := s.batches == nil || len(ch.write.Data) > maxBatchBytes
+	for repeat := 0; ; repeat++ {
+		if err := s.usable(ctx); err != nil {
+			return idem.Snapshot{}, report(outcome.NotApplied(err))
+		}
+		c := &call{change: ch}
+		var err error
+		if alone {
+			err = s.engine.write(ctx, []*call{c})
+		} else {
+			err = s.batches.do(ctx, c)
+		}
+		switch {
+		case err == nil && !c.blocked:
+			return c.row.Snapshot(), nil
+		case errors.Is(err, errSplit):
+			alone = true
+			continue
+		case err != nil && (!outcome.IsNotApplied(err) || !sqlerr.Of(err).Transient()):
+			return idem.Snapshot{}, report(err)
+		}
+		if ended := txn.Pause(ctx, repeat, 50*time.Millisecond); ended != nil {
+			return idem.Snapshot{}, report(outcome.NotApplied(fmt.Errorf("%w: %w", cmp.Or(err, errHeld), ended)))
+		}
+	}
+}
+
+var errHeld = errors.New("an open transaction holds the key")
+
+func (s *Store) usable(ctx context.Context) error {
+	if s.life.Err() != nil {
+		return errClosed
+	}
+	return ctx.Err()
+}
+
+// persist repeats do for as long as it fails on a lock, a lost race or a stale connection.
+func persist(ctx context.Context, do func() error) error {
+	for repeat := 0; ; repeat++ {
+		err := do()
+		if err == nil || !sqlerr.Of(err).Transient() {
+			return err
+		}
+		if ended := txn.Pause(ctx, repeat, 2*time.Millisecond<<min(repeat/100, 4)); ended != nil {
+			return fmt.Errorf("%w: %w", err, ended)
+		}
+	}
+}
+
+// report names this package in an error that leaves it, and flags its mark as relayed.
+func report(err error) error {
+	return outcome.Relayed(fmt.Errorf("sqlstore: %w", err))
+}
+
+// sent marks the error of a statement that commits by itself.
+func sent(err error) error {
+	if sqlerr.Of(err) == sqlerr.Unknown {
+		return err
+	}
+	return outcome.NotApplied(err)
+}
