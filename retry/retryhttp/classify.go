@@ -1,0 +1,136 @@
+package retryhttp
+
+import (
+	"crypto/tls"
+	"errors"
+	"math"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+	"github.com/onceward/onceward/retry"
+)
+
+// classify gives the attempt's error: its outcome, and the server's advice on trying again. The
+// advice can forbid or delay a retry, and never makes an unsafe one.
+func (r *reply) classify(custom func(*http.Response, error) error) error {
+	resp := r.resp
+	table := outcomehttp.Check(resp, nil)
+	err := table
+	if custom != nil {
+		err = custom(resp, table)
+	}
+	if err == nil {
+		return nil
+	}
+	overridden := err != table //nolint:errorlint // asks whether it is the very same error
+	should, told := shouldRetry(resp.Header)
+	switch code := resp.StatusCode; {
+	case told && !should:
+		err = retry.Stop(err)
+	case overridden:
+	case outcome.IsNotApplied(err) && (resends(code) || !should && needsCredentials(code)):
+		// Inside the loop this counts as a rejection, which neither repeats nor trips a breaker.
+		r.handedOver, err = true, outcome.Rejected(err)
+	case code == http.StatusUnprocessableEntity && !outcome.IsPending(err):
+		// Unknown here means that the key belongs to another request, which no repeat will change.
+		err = retry.Stop(err)
+	case !should && (code == http.StatusNotImplemented || code == http.StatusHTTPVersionNotSupported):
+		err = retry.Stop(err)
+	}
+	if d := retryAfter(resp.Header, time.Now()); d > 0 {
+		err = retry.After(err, d)
+	}
+	if n, _ := strconv.Atoi(resp.Header.Get(outcomehttp.AttemptsHeader)); n > 1 {
+		err = retry.Spent(err, n)
+	}
+	return err
+}
+
+// resends reports whether a status is a redirect that says the request was not applied.
+func resends(code int) bool {
+	return code == http.StatusMovedPermanently || code == http.StatusTemporaryRedirect || code == http.StatusPermanentRedirect
+}
+
+func needsCredentials(code int) bool {
+	return code == http.StatusUnauthorized || code == http.StatusForbidden || code == http.StatusProxyAuthRequired
+}
+
+func shouldRetry(h http.Header) (should, told bool) {
+	for _, name := range [...]string{"X-Should-Retry", "Stripe-Should-Retry"} {
+		if should, err := strconv.ParseBool(h.Get(name)); err == nil {
+			return should, true
+		}
+	}
+	return false, false
+}
+
+// retryAfter returns the delay that a response asks for, or zero. What it cannot read, it ignores.
+func retryAfter(h http.Header, now time.Time) time.Duration {
+	if d, ok := parseDelay(h.Get("Retry-After-Ms"), time.Millisecond); ok {
+		return d
+	}
+	text := h.Get("Retry-After")
+	if d, ok := parseDelay(text, time.Second); ok {
+		return d
+	}
+	at, err := http.ParseTime(text)
+	if err != nil {
+		return 0
+	}
+	// The date is by the server's clock, which need not agree with ours.
+	if sent, err := http.ParseTime(h.Get("Date")); err == nil {
+		now = sent
+	}
+	return max(at.Sub(now), 0)
+}
+
+func parseDelay(text string, unit time.Duration) (time.Duration, bool) {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || n < 0 || math.IsNaN(n) {
+		return 0, false
+	}
+	if d := n * float64(unit); d < math.MaxInt64 {
+		return time.Duration(d), true
+	}
+	return math.MaxInt64, true
+}
+
+// net/http has no types for these.
+var hopelessTexts = [...]string{
+	"unsupported protocol scheme",
+	"net/http: invalid header",
+	"net/http: invalid trailer",
+	"net/http: invalid method",
+	"http: no Host in request URL",
+	"http: invalid Host header",
+	"http: ContentLength=",
+	"remote error: tls: bad certificate",
+	"remote error: tls: certificate required",
+	"remote error: tls: expired certificate",
+	"remote error: tls: unknown certificate authority",
+	"remote error: tls: protocol version not supported",
+}
+
+// cannotHeal reports whether a transport error would come again however long we waited.
+func cannotHeal(err error) bool {
+	if isA[*tls.CertificateVerificationError](err) || isA[tls.RecordHeaderError](err) || isA[*net.AddrError](err) {
+		return true
+	}
+	text := err.Error()
+	for _, hopeless := range hopelessTexts {
+		if strings.Contains(text, hopeless) {
+			return true
+		}
+	}
+	return false
+}
+
+func isA[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}

@@ -1,0 +1,88 @@
+package retryhttp
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+// result rides in the context of the request as sent.
+type result struct {
+	resp   *http.Response
+	err    error
+	ownKey bool
+}
+
+type resultKey struct{}
+
+func resultOf(req *http.Request) *result {
+	if req == nil {
+		return nil
+	}
+	res, _ := req.Context().Value(resultKey{}).(*result)
+	return res
+}
+
+// Check turns what a client returned into one error, whose outcome is that of the whole call, every
+// attempt and redirect included. It is nil for a success. It does not touch the body.
+//
+// With [errors.As], a [retry.Error] gives each attempt's cause, and an [outcomehttp.StatusError]
+// the latest status.
+func Check(resp *http.Response, err error) error {
+	if err == nil {
+		if res := resultOf(resp.Request); res != nil && res.resp == resp {
+			return res.err
+		}
+	}
+	return outcomehttp.Check(resp, err)
+}
+
+// Sent returns the request to give to [Settle], from what a client returned: the write as it was
+// sent, with its key and its endpoint. Its body is spent.
+//
+// It is nil if redirects left writes in doubt at several hosts, or if the error no longer holds
+// the request, as after [http.Client.Timeout]. Use the policy's limits or the context instead.
+func Sent(resp *http.Response, err error) *http.Request {
+	var last *http.Request
+	if e, ok := errors.AsType[*callError](err); ok {
+		last = e.sent
+	} else if resp != nil {
+		last = resp.Request
+	}
+	if last == nil {
+		return nil
+	}
+	write := last
+	for hop := last.Response; hop != nil && hop.Request != nil; hop = hop.Request.Response {
+		if outcomehttp.SafeMethod(hop.Request.Method) || outcomehttp.Classify(hop.StatusCode, hop.Header, true) == outcomehttp.NotApplied {
+			continue
+		}
+		if !outcomehttp.SafeMethod(write.Method) && !sameOrigin(write.URL, hop.Request.URL) {
+			return nil
+		}
+		write = hop.Request
+	}
+	return write
+}
+
+// callError is the error of a call that ended with no response.
+type callError struct {
+	error
+	sent *http.Request
+}
+
+func (e *callError) Unwrap() error { return e.error }
+
+// Timeout keeps url.Error's method of that name working, which does not unwrap.
+func (e *callError) Timeout() bool {
+	var t interface{ Timeout() bool }
+	return errors.As(e.error, &t) && t.Timeout()
+}
+
+// noted adds a note that [errors.Is] can find. A join would make the outcome Unknown.
+type noted struct{ err, note error }
+
+func (e *noted) Error() string        { return e.err.Error() + "; " + e.note.Error() }
+func (e *noted) Unwrap() error        { return e.err }
+func (e *noted) Is(target error) bool { return errors.Is(e.note, target) }

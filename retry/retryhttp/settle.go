@@ -1,0 +1,232 @@
+package retryhttp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+	"github.com/onceward/onceward/retry"
+)
+
+var (
+	// ErrVoid says that a key was closed before it ran. To try again, use a new key.
+	ErrVoid = errors.New("the key is void: the request never ran, and never will")
+	// ErrNoStatusRoutes says that a server did not answer [Settle] as Onceward does, which proves
+	// nothing about the request.
+	ErrNoStatusRoutes = errors.New("the server has no Onceward status routes")
+	// ErrReplyLost says that [Transport.Settle] found that a request took effect, but could not
+	// fetch its reply. As an error it reads as Unknown, and it stops any loop around the call.
+	ErrReplyLost = errors.New("the request took effect, but its reply could not be fetched")
+
+	errKeyRejected = errors.New("the server rejected the request, which had no effect")
+	errKeyRunning  = errors.New("the request is still running")
+	errKeyUnknown  = errors.New("the server does not know either; its operator must resolve the key")
+)
+
+const (
+	defaultKeysPath = "/_onceward/keys/"
+	voidTimeout     = 10 * time.Second
+	maxRunningWait  = 30 * time.Second
+	maxStateBytes   = 64 << 10
+)
+
+// Settle gets a definite answer about a write that ended Unknown, from a server that has Onceward's
+// status routes. It voids the request's key: to ask is not enough, since a delayed request could
+// arrive after "not found". A key that has a record is left as it is, and one that is still running
+// is waited for, up to 30 seconds.
+//
+// The error is nil if the request took effect (send it again under the same key for its reply),
+// Failed if it did not and never will, and Unknown if the doubt remains.
+//
+// req gives the key, the server and the credentials; see [Sent]. The server must protect req's route
+// by its Idempotency-Key header: it cannot tell a key that it ignored from one that never came.
+// A nil client means [http.DefaultClient].
+func Settle(ctx context.Context, client *http.Client, req *http.Request) error {
+	err := settle(ctx, cmp.Or(client, http.DefaultClient), req)
+	if res := resultOf(req); res != nil && res.ownKey {
+		err = forOneCall(err)
+	}
+	return outcome.Relayed(err)
+}
+
+func settle(ctx context.Context, client *http.Client, req *http.Request) error {
+	t, ok := client.Transport.(*Transport)
+	if !ok {
+		t = new(Transport)
+	}
+	void, err := voidRequest(req, cmp.Or(t.KeysPath, defaultKeysPath))
+	if err != nil {
+		return unsettled(err)
+	}
+	asker := *client
+	// Another server's answer would be about its own keys.
+	asker.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	if void.Header.Get("Cookie") != "" {
+		asker.Jar = nil // or the cookies would go twice, and no longer match the record's
+	}
+
+	asking := retry.Policy{Idempotent: true, AttemptTimeout: voidTimeout, Backoff: t.policy(ctx).Backoff}
+	waiting := retry.Policy{
+		MaxAttempts: retry.Unlimited, MaxElapsed: maxRunningWait,
+		Backoff: retry.Exponential(50*time.Millisecond, 2).WithMax(2 * time.Second),
+	}
+	var state outcomehttp.Status
+	var askErr error
+	_ = retry.Run(context.WithValue(ctx, settlingKey{}, true), waiting, func(ctx context.Context) error {
+		state, askErr = retry.Do(ctx, asking, func(ctx context.Context) (outcomehttp.Status, error) {
+			return askState(&asker, void.Clone(ctx))
+		})
+		if state == outcomehttp.Running {
+			return outcome.Pending(errKeyRunning)
+		}
+		return nil
+	})
+	switch state {
+	case outcomehttp.Succeeded:
+		return nil
+	case outcomehttp.Void:
+		return outcome.Settled(ErrVoid)
+	case outcomehttp.Rejected:
+		return outcome.Settled(errKeyRejected)
+	case outcomehttp.Running:
+		return unsettled(errKeyRunning)
+	case outcomehttp.Unknown:
+		return unsettled(errKeyUnknown)
+	default:
+		return unsettled(cmp.Or(askErr, context.Cause(ctx)))
+	}
+}
+
+// unsettled hides the marks in err, which are about the question and not about the write.
+func unsettled(err error) error {
+	return outcome.Uncertain(fmt.Errorf("could not settle the request, which may have taken effect: %w", err))
+}
+
+func voidRequest(req *http.Request, keysPath string) (*http.Request, error) {
+	if req == nil || req.URL == nil {
+		return nil, errors.New("no request was given")
+	}
+	header := req.Header.Clone()
+	canonicalizeKey(header)
+	key, err := outcomehttp.Key(header)
+	switch {
+	case err != nil:
+		return nil, err
+	case key == "":
+		return nil, errors.New("it has no Idempotency-Key; pass the request that retryhttp.Sent returns")
+	case outcomehttp.SafeMethod(req.Method):
+		return nil, errors.New("servers ignore the key of a GET, HEAD or OPTIONS; pass the write itself")
+	}
+	// Any other header may be a credential, or name the tenant.
+	for name := range header {
+		if strings.HasPrefix(name, "Content-") || strings.HasPrefix(name, "If-") {
+			delete(header, name)
+		}
+	}
+	for _, name := range [...]string{outcomehttp.KeyHeader, outcomehttp.AltKeyHeader, "Accept-Encoding", "Expect"} {
+		delete(header, name)
+	}
+	header.Set("Accept", "application/json")
+
+	segment := url.PathEscape(key)
+	if key == "." || key == ".." {
+		segment = strings.Repeat("%2E", len(key))
+	}
+	path, err := url.Parse("/" + strings.TrimLeft(strings.TrimRight(keysPath, "/")+"/"+segment+"/void", "/"))
+	if err != nil {
+		return nil, fmt.Errorf("the Transport's KeysPath: %w", err)
+	}
+	target := &url.URL{Scheme: req.URL.Scheme, User: req.URL.User, Host: req.URL.Host, Path: path.Path, RawPath: path.RawPath}
+	return &http.Request{Method: http.MethodPost, URL: target, Host: req.Host, Header: header}, nil
+}
+
+func askState(client *http.Client, void *http.Request) (outcomehttp.Status, error) {
+	resp, err := client.Do(void)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxStateBytes))
+	if err != nil {
+		return "", err
+	}
+	var answer struct{ State string }
+	if resp.StatusCode == http.StatusOK && json.Unmarshal(data, &answer) == nil {
+		if state, ok := outcomehttp.ParseStatus(answer.State); ok && state != outcomehttp.NotApplied {
+			return state, nil
+		}
+	}
+	if code := resp.StatusCode; code < http.StatusBadRequest || code == http.StatusNotFound || code == http.StatusMethodNotAllowed {
+		return "", retry.Stop(fmt.Errorf("%w (HTTP %d)", ErrNoStatusRoutes, code))
+	}
+	return "", cmp.Or((&reply{resp: resp}).classify(nil), ErrNoStatusRoutes)
+}
+
+// settlingKey marks Settle's own requests, which get no key, no failover and no further retries.
+type settlingKey struct{}
+
+func (t *Transport) sendVoid(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	if err := t.prepare(req); err != nil {
+		return nil, retry.Stop(err)
+	}
+	return outcomehttp.Once(t.Base).RoundTrip(req)
+}
+
+func (c *call) worthSettling(r *reply, err error) bool {
+	if !c.write || outcome.Of(err) != outcome.Unknown || c.req.Context().Err() != nil {
+		return false
+	}
+	// After a 422 the key's record is another request's, and says nothing of this one.
+	return r == nil || r.resp.StatusCode != http.StatusUnprocessableEntity
+}
+
+// settle replaces a call's Unknown ending with a definite one, if it can.
+func (c *call) settle(r *reply, doubt error) (*reply, error) {
+	ctx := c.req.Context()
+	c.mu.Lock()
+	sent := c.sent
+	c.mu.Unlock()
+	if r != nil {
+		r.detach() // its connection may be the only one allowed
+	}
+
+	answer := settle(ctx, &http.Client{Transport: c.t}, sent)
+	switch {
+	case outcome.Of(answer) == outcome.Unknown:
+		return r, &noted{doubt, answer}
+	case errors.Is(answer, ErrVoid):
+		return nil, settledAfter(answer, doubt)
+	}
+
+	// The server has shown that it holds the key's result, so a repeat can only replay it.
+	if c.body.reclaim() {
+		p := c.t.policy(ctx)
+		p.Idempotent, p.Breaker = true, nil
+		if stored, err := c.run(p); err == nil || outcome.IsSettled(err) {
+			return stored, err
+		}
+	}
+	if answer != nil {
+		return nil, settledAfter(answer, doubt)
+	}
+	return nil, retry.Stop(outcome.Uncertain(ErrReplyLost))
+}
+
+// settledAfter keeps only the text of the doubt that answer ended, whose advice no longer holds.
+func settledAfter(answer, doubt error) error {
+	cause := doubt
+	if e, ok := errors.AsType[*retry.Error](doubt); ok {
+		cause = e.Last()
+	}
+	return fmt.Errorf("%w (settled after: %s)", answer, cause.Error())
+}
