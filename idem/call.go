@@ -1,0 +1,152 @@
+package idem
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+// A Call is one request for an operation, in bytes. It is what an adapter for a protocol builds on;
+// programs use [Op], whose fields of the same names mean the same.
+type Call struct {
+	Name string
+	Key  Key
+	// Fingerprint is a digest of the request, of up to 64 bytes.
+	Fingerprint []byte
+	// Owner is a digest of the caller's credentials, of up to 64 bytes, or nil. A call whose Owner
+	// differs from the record's gets [ErrOtherOwner].
+	Owner []byte
+	// Input goes to Run and to the resolver, unless the record has kept one of its own.
+	Input []byte
+
+	KeepInput bool
+	Business  bool
+	Retention time.Duration
+	Recover   Recovery // a resolver takes and returns []byte
+	Tx        Transactor
+
+	// Route, Scope and RequestID are kept for the operator, up to 255 bytes of each.
+	Route, Scope, RequestID string
+
+	// Run does the work, on the caller's goroutine. Its Reply is stored with a success and with a
+	// rejection, and copied. A panic leaves the key unknown, and goes on.
+	Run func(ctx context.Context, input []byte) (Reply, error)
+}
+
+// A Reply is what an attempt leaves for duplicates.
+type Reply struct {
+	Data    []byte // read-only in a replay
+	Status  int    // the protocol's own code, which the operator sees in every state
+	Omitted bool   // Data was too large to keep
+}
+
+// An Answer is what [Guard.Do] can tell its caller.
+type Answer struct {
+	Reply
+	// State is the key's, as far as this caller may know it. Absent means only that this call had no
+	// effect. Rejected is given only once the rejection is stored.
+	State State
+	// Ran says that the call ran the work, and that Reply is from that run.
+	Ran bool
+	// Replayed says that Reply is from another attempt.
+	Replayed   bool
+	Generation int64
+}
+
+// Do runs c unless its key says otherwise. Its error is nil only for a success of this request,
+// whether first or replayed.
+func (g *Guard) Do(ctx context.Context, c Call) (Answer, error) {
+	t, err := g.newTask(&c)
+	if err != nil {
+		return Answer{State: Absent}, err
+	}
+	if c.Run == nil {
+		return Answer{State: Absent}, invalid("%s has no Run", c.Name)
+	}
+	resolve, err := resolverOf[[]byte, []byte](c.Recover)
+	if err != nil {
+		return Answer{State: Absent}, err
+	}
+	t.work.input, t.work.run = c.Input, c.Run
+	if key := c.Key; resolve != nil {
+		t.work.ask = func(ctx context.Context, input []byte, started time.Time) (Reply, bool, error) {
+			data, found, err := resolve(ctx, Doubt[[]byte]{key, input, started})
+			return Reply{Data: data}, found, err
+		}
+	}
+	return t.do(ctx)
+}
+
+// A task is one call on one key.
+type task struct {
+	guard *Guard
+	name  string
+	key   Key
+	id    string
+
+	asker asker
+	seed  record // what a claim would record
+	work  work
+	tx    Transactor
+	wait  time.Duration
+	watch *watch
+}
+
+// work is the user's code, for an operation or a step.
+type work struct {
+	input []byte
+	run   func(ctx context.Context, input []byte) (Reply, error)
+	ask   func(ctx context.Context, input []byte, started time.Time) (Reply, bool, error)
+}
+
+// taskFor returns a task that can read and write the key's record, but has no work.
+func (g *Guard) taskFor(name string, key Key) (*task, error) {
+	if g == nil {
+		return nil, invalid("%s has no Guard", name)
+	}
+	id, err := recordID(name, key)
+	if err != nil {
+		return nil, err
+	}
+	return &task{guard: g, name: name, key: key, id: id, wait: g.opts.Wait}, nil
+}
+
+func (g *Guard) newTask(c *Call) (*task, error) {
+	t, err := g.taskFor(c.Name, c.Key)
+	switch {
+	case err != nil:
+		return nil, err
+	case c.Retention < 0:
+		return nil, invalid("Retention is negative: %v", c.Retention)
+	case len(c.Fingerprint) > maxDigest || len(c.Owner) > maxDigest:
+		return nil, invalid("Fingerprint and Owner are digests of up to %d bytes", maxDigest)
+	case c.KeepInput && len(c.Input) > MaxInputSize:
+		return nil, invalid("the input to keep takes %d bytes, and the limit is %d", len(c.Input), MaxInputSize)
+	case c.Tx != nil && c.Recover.mode.kind != holding:
+		return nil, invalid("Recover has no use with Tx, which leaves no key unknown")
+	}
+	t.tx = c.Tx
+	t.asker = asker{fingerprint: c.Fingerprint, owner: c.Owner, business: c.Business, mode: c.Recover.mode}
+	t.seed = record{
+		fingerprint: c.Fingerprint, owner: c.Owner, business: c.Business,
+		lease: g.opts.Lease, retention: wholeMillis(cmp.Or(c.Retention, g.opts.Retention)),
+		route: clip(c.Route, maxLabel), scope: clip(c.Scope, maxLabel), requestID: clip(c.RequestID, maxLabel),
+	}
+	if c.KeepInput {
+		t.seed.input = c.Input
+	}
+	return t, nil
+}
+
+func (t *task) do(ctx context.Context) (Answer, error) {
+	return t.observed(ctx, func(ctx context.Context) (Answer, error) {
+		if !t.guard.enter() {
+			return Answer{State: Absent}, ErrClosed
+		}
+		defer t.guard.leave()
+		if t.tx != nil && !t.asker.finishing {
+			return t.transact(ctx)
+		}
+		return t.contend(ctx)
+	})
+}

@@ -1,0 +1,206 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onceward/onceward/outcome"
+)
+
+// A contender is a call that does not hold its key yet.
+type contender struct {
+	*task
+	after    uint64 // the last trip that it has seen, or may not use
+	deadline time.Time
+	open     State // Running or Unknown, if that is what it last saw
+	// waitedOnRecovery keeps a crowd of waiters from each trying a recovery that has just failed.
+	waitedOnRecovery bool
+}
+
+// contend looks at the key until it may run or has an answer.
+func (t *task) contend(ctx context.Context) (Answer, error) {
+	c := contender{task: t}
+	t.watch, c.after = t.guard.watches.join(t.id)
+	defer t.watch.leave()
+
+	// An older sighting is no ground for an answer, but it will do for waiting.
+	if c.after > 0 {
+		if s := t.watch.latest(); s.record != nil && s.err == nil && s.current().decide(&t.asker, s.now) == doWait {
+			c.open = Running
+			c.pause(ctx)
+		}
+	}
+	for {
+		s, mine, h := c.look(ctx)
+		if h != nil {
+			return h.run()
+		}
+		if s.err != nil {
+			if c.open == Running && errors.Is(s.err, ErrStore) && c.pause(ctx) {
+				continue
+			}
+			return c.giveUp(s.err)
+		}
+		rec := s.current()
+		switch verdict := rec.decide(&t.asker, s.now); {
+		case verdict == doWait:
+			c.open, c.waitedOnRecovery = Running, rec.attempts > 1
+			if !c.pause(ctx) {
+				return c.giveUp(ctx.Err())
+			}
+		case verdict == doClaim:
+			if c.open = ""; t.asker.finishing {
+				return Answer{State: Absent}, ErrAbsent
+			}
+			if t.guard.closing.Load() {
+				return Answer{State: Absent}, ErrClosed
+			}
+		case verdict != doRecover:
+			return rec.answer(verdict)
+		case c.waitedOnRecovery && rec.reported:
+			return rec.answer(refuseUnknown)
+		case mine:
+			if ans, done, err := c.recover(ctx, s.view, rec); done {
+				return ans, err
+			}
+		default:
+			c.open = Unknown // and whoever made that trip is taking over
+		}
+	}
+}
+
+// look gets a fresh sighting, or the key itself if it was free.
+func (c *contender) look(ctx context.Context) (s sighting, mine bool, h *holder) {
+	if err := ctx.Err(); err != nil {
+		return sighting{err: notStarted(err)}, false, nil
+	}
+	s, mine, err := c.watch.next(ctx, c.after)
+	if err != nil {
+		return sighting{err: notStarted(err)}, false, nil
+	}
+	c.after = s.trip
+	if !mine {
+		return s, false, nil
+	}
+	var shared sighting
+	defer func() { c.watch.endTurn(shared) }()
+	if c.asker.finishing || c.guard.closing.Load() {
+		s.view, s.err = c.read(ctx)
+	} else {
+		s.view, h, s.err = c.acquire(ctx, 0, c.seed.claimed(newToken()))
+		if s.err == nil && h == nil && s.state == Absent { // freed by an operator, whose note goes on
+			seed := c.seed
+			seed.history = s.history
+			s.view, h, s.err = c.acquire(ctx, s.version, seed.claimed(newToken()))
+		}
+	}
+	if s.err != nil && ctx.Err() != nil {
+		return sighting{err: notStarted(ctx.Err())}, true, nil
+	}
+	shared = s
+	return s, true, h
+}
+
+func notStarted(cause error) error {
+	return outcome.Relayed(outcome.NotApplied(fmt.Errorf("idem: this call did nothing: %w", cause)))
+}
+
+// acquire writes a record that makes this task the holder.
+func (t *task) acquire(ctx context.Context, old Version, next record) (view, *holder, error) {
+	sent := time.Now()
+	v, won, err := t.replace(ctx, old, next)
+	switch {
+	case won:
+		return v, t.newHolder(ctx, v, sent), nil
+	case err == nil, errors.Is(err, ErrUnreadable):
+		return v, nil, err
+	case outcome.Of(err) != outcome.Failed:
+		t.withdraw(ctx, v)
+	}
+	return view{}, nil, because(ErrStore, err)
+}
+
+// recover takes over an unknown key. It is not done if it lost the race for it, or if it finished
+// another claimant's work and has yet to learn what that means for this call.
+func (c *contender) recover(ctx context.Context, v view, rec *record) (ans Answer, done bool, err error) {
+	c.open = Unknown
+	if c.guard.closing.Load() {
+		ans, err = c.giveUp(ErrClosed)
+		return ans, true, err
+	}
+	trip := c.watch.begin()
+	v, h, err := c.acquire(ctx, v.version, rec.takenOver(newToken(), c.asker.mode, c.guard.opts.Lease, v.now))
+	if err != nil {
+		ans, err = c.giveUp(err)
+		return ans, true, err
+	}
+	if h == nil {
+		return Answer{}, false, nil
+	}
+	c.watch.share(sighting{view: v, trip: trip})
+	c.emit(ctx, Event{Kind: EventRecovering})
+	ans, err = h.run()
+	if rec.madeBy(&c.asker) {
+		return ans, true, err
+	}
+	if ans.State == Unknown {
+		return Answer{State: Unknown}, true, ErrUnknown
+	}
+	c.after = trip
+	return Answer{}, false, nil
+}
+
+// pause waits for news of a running key. It reports false if the wait is over.
+func (c *contender) pause(ctx context.Context) bool {
+	now := time.Now()
+	if c.deadline.IsZero() {
+		c.deadline = now.Add(c.wait)
+	}
+	if !now.Before(c.deadline) {
+		return false
+	}
+	c.watch.pause(ctx, c.after, c.deadline)
+	return ctx.Err() == nil
+}
+
+// giveUp ends a call that got no further. One that has seen the key in doubt is not told "failed".
+func (c *contender) giveUp(cause error) (Answer, error) {
+	switch {
+	case errors.Is(cause, ErrUnreadable):
+		return Answer{State: Unknown}, cause
+	case c.open == Running && cause == nil:
+		return Answer{State: Running}, ErrRunning
+	case c.open == Running:
+		return Answer{State: Running}, withoutDenial(ErrRunning, cause)
+	case c.open == Unknown:
+		return Answer{State: Unknown}, withoutDenial(ErrUnknown, cause)
+	default:
+		return Answer{State: Absent}, cause
+	}
+}
+
+// answer is what a call that does not run gets from the record.
+func (r *record) answer(v verdict) (Answer, error) {
+	stored := Answer{Reply: r.reply, State: r.state, Replayed: true, Generation: int64(r.created)}
+	switch v {
+	case doReplay:
+		if r.state == Rejected {
+			return stored, outcome.Relayed(outcome.Settled(&Error{r.code, r.message}))
+		}
+		return stored, nil
+	case refuseTaken:
+		return stored, ErrTaken
+	case doWait:
+		return Answer{State: Running}, ErrRunning
+	case refuseVoid:
+		return Answer{State: Void}, ErrVoid
+	case refuseMismatch:
+		return Answer{State: Unknown}, ErrMismatch
+	case refuseOwner:
+		return Answer{State: Unknown}, ErrOtherOwner
+	default:
+		return Answer{State: Unknown}, ErrUnknown
+	}
+}

@@ -1,0 +1,215 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// A holder owns one attempt at a key. It renews the lease, and makes the attempt's writes one at a
+// time.
+type holder struct {
+	*task
+	attempt attempt
+	calm    context.Context // the call's values, without its end: a write outlives a caller who left
+	frame   frame
+	cancel  context.CancelCauseFunc
+
+	mu       sync.Mutex
+	view     view
+	sent     time.Time // when the last write that held the lease set out
+	owed     []rule    // reports that the store has not confirmed; each write carries them
+	renewal  *time.Timer
+	expiry   *time.Timer // only where someone may take over
+	finished bool
+	inputs   map[string][]byte // the fingerprint that each step was given in this attempt
+
+	lose sync.Once
+}
+
+// A rule changes a record. It must be safe to apply to its own result.
+type rule func(record) (record, effect)
+
+func (t *task) newHolder(ctx context.Context, v view, sent time.Time) *holder {
+	h := &holder{task: t, attempt: v.attempt, calm: context.WithoutCancel(ctx), view: v, sent: sent}
+	ctx, h.cancel = context.WithCancelCause(ctx)
+	h.frame = newFrame(ctx, h, t.id, v.record)
+	return h
+}
+
+func (h *holder) mayBeTakenOver() bool { return h.asker.mode.kind != holding || h.seed.lock }
+
+// keep starts to renew the lease. It fails if the claim was so slow that the lease is already gone.
+func (h *holder) keep() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.watch.addHolder(h)
+	lease := h.guard.opts.Lease
+	age := time.Since(h.sent)
+	if age > lease/2 {
+		if err := h.writeHeld(nil); err != nil {
+			return err
+		}
+		age = time.Since(h.sent)
+	}
+	h.renewal = time.AfterFunc(lease/3-age, h.renew)
+	if h.mayBeTakenOver() {
+		h.expiry = time.AfterFunc(lease-age, h.leaseLost)
+	}
+	return nil
+}
+
+func (h *holder) renew() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.finished || h.guard.stopped.Load() {
+		return
+	}
+	lease := h.guard.opts.Lease
+	// A renewal that hangs must leave time for another.
+	ctx, cancel := context.WithTimeout(h.calm, max(lease/3, time.Second))
+	defer cancel()
+	switch err := h.write(ctx, h.ifHeld(nil)); {
+	case err == nil && h.view.heldBy(h.attempt):
+		h.renewal.Reset(lease/3 - time.Since(h.sent))
+	case err == nil, errors.Is(err, ErrUnreadable):
+		h.leaseLost()
+	default:
+		if time.Since(h.sent) >= lease {
+			h.leaseLost()
+		}
+		h.renewal.Reset(lease / 10)
+	}
+}
+
+// leaseLost stops the work only if someone may take over. Otherwise its result is still the best
+// way to settle the key.
+func (h *holder) leaseLost() {
+	h.lose.Do(func() {
+		if h.mayBeTakenOver() {
+			h.cancel(ErrLeaseLost)
+		}
+		h.emit(h.calm, Event{Kind: EventLeaseLost})
+	})
+}
+
+// ifHeld makes a rule that applies edit, if any, only while this attempt holds the key.
+func (h *holder) ifHeld(edit func(record) record) rule {
+	return func(r record) (record, effect) {
+		if !r.heldBy(h.attempt) {
+			return r, unchanged
+		}
+		if edit != nil {
+			r = edit(r)
+		}
+		return r, changed
+	}
+}
+
+// writeHeld stores an edit that must be durable, and made under the lease, before work goes on.
+func (h *holder) writeHeld(edit func(record) record) error {
+	if err := h.write(h.calm, h.ifHeld(edit)); err != nil {
+		return because(ErrStore, err)
+	}
+	if !h.view.heldBy(h.attempt) {
+		h.leaseLost()
+		return ErrLeaseLost
+	}
+	return nil
+}
+
+// known returns the record as it will be once what is owed is stored. The caller holds mu.
+func (h *holder) known() *record {
+	rec := h.view.record
+	for _, owed := range h.owed {
+		next, _ := owed(*rec)
+		rec = &next
+	}
+	return rec
+}
+
+// write applies what is owed and then last, if any, to the record, whatever it has become. The
+// caller holds mu.
+func (h *holder) write(ctx context.Context, last rule) error {
+	for {
+		rec := h.view.record
+		if rec.attempt != h.attempt {
+			rec = h.view.current() // our write must not revive someone else's lapsed lease
+		}
+		next, dirty, conflicts := *rec, false, 0
+		apply := func(r rule) {
+			var did effect
+			next, did = r(next)
+			dirty = dirty || did == changed
+			if did == conflict {
+				conflicts++
+			}
+		}
+		for _, r := range h.owed {
+			apply(r)
+		}
+		if last != nil {
+			apply(last)
+		}
+		if dirty {
+			won, err := h.swap(ctx, next)
+			if err != nil {
+				return err
+			}
+			if !won {
+				continue
+			}
+		}
+		h.owed = nil
+		for range conflicts {
+			h.guard.log().ErrorContext(ctx, "an attempt succeeded after its key was settled or freed; the effect may have happened twice", "id", h.id)
+			h.emit(ctx, Event{Kind: EventConflict})
+		}
+		return nil
+	}
+}
+
+func (h *holder) swap(ctx context.Context, next record) (bool, error) {
+	trip := h.watch.begin()
+	var sent time.Time
+	if next.state == Running {
+		sent = time.Now()
+	}
+	v, won, err := h.replace(ctx, h.view.version, next)
+	if err != nil {
+		return false, err
+	}
+	h.view = v
+	h.watch.share(sighting{view: v, trip: trip})
+	if won && v.heldBy(h.attempt) {
+		if h.sent = sent; h.expiry != nil && !h.finished {
+			h.expiry.Reset(h.guard.opts.Lease - time.Since(sent))
+		}
+	}
+	return won, nil
+}
+
+// stop ends the renewals. The caller holds mu.
+func (h *holder) stop() {
+	h.finished = true
+	if h.renewal != nil {
+		h.renewal.Stop()
+	}
+	if h.expiry != nil {
+		h.expiry.Stop()
+	}
+}
+
+// abandon gives up work that outlasted Close. A late result still counts.
+func (h *holder) abandon() {
+	h.cancel(ErrClosed)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.finished || h.seed.lock {
+		return
+	}
+	h.stop()
+	// If this fails, the lease lapses to the same end.
+	_ = h.write(h.calm, h.ifHeld(func(r record) record { return r.inDoubt(0, "the process closed before the work ended") }))
+}

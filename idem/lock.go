@@ -1,0 +1,58 @@
+package idem
+
+import (
+	"context"
+	"errors"
+
+	"github.com/onceward/onceward/outcome"
+)
+
+// lockFingerprint keeps a lock from being taken for an operation of the same name and key.
+var lockFingerprint = []byte("lock")
+
+// Lock runs work while holding the named lock, and remembers nothing afterwards. It waits up to
+// [Options.Wait] for another holder, then returns [ErrLocked].
+//
+// The lock is leased: if its holder crashes or is cut off, it passes on, and work's context ends
+// with [ErrLeaseLost] as its cause. A paused holder cannot notice that in time, so give fence, which
+// rises with every holder, to whatever work writes to.
+//
+// Lock returns work's error, or ErrLeaseLost if work succeeded but may not have been alone.
+func (g *Guard) Lock(ctx context.Context, name string, key Key, work func(ctx context.Context, fence int64) error) error {
+	t, err := g.newTask(&Call{Name: name, Key: key, Fingerprint: lockFingerprint})
+	if err != nil {
+		return err
+	}
+	if work == nil {
+		return invalid("Lock needs a function")
+	}
+	var (
+		ran     bool
+		workErr error
+	)
+	t.seed.lock = true
+	t.work.run = func(ctx context.Context, _ []byte) (Reply, error) {
+		ran, workErr = true, work(ctx, Fence(ctx))
+		if workErr == nil && !frameOf(ctx).holder.stillHolds() {
+			workErr = ErrLeaseLost
+		}
+		return Reply{}, workErr
+	}
+	switch _, err = t.do(ctx); {
+	case ran:
+		return outcome.Relayed(workErr)
+	case ctx.Err() != nil:
+		return notStarted(ctx.Err())
+	case errors.Is(err, ErrRunning), errors.Is(err, ErrLeaseLost):
+		return ErrLocked
+	default:
+		return err
+	}
+}
+
+// stillHolds asks the store, because a holder that was paused cannot trust its own timers.
+func (h *holder) stillHolds() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.writeHeld(nil) == nil
+}

@@ -1,0 +1,185 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/onceward/onceward/outcome"
+)
+
+// An Op is an operation with one effect, run once per key. Guard, Name and Run are required. In and
+// Out go through encoding/json, so only their exported fields are compared and stored.
+type Op[In, Out any] struct {
+	Guard *Guard
+	// Name keeps this operation's keys apart from all others. Changing it forgets them.
+	Name string
+	// Run does the work. It marks an error with package outcome when it knows that nothing happened.
+	// Any other error leaves the key unknown, and so does a mark relayed from an inner call.
+	Run func(context.Context, In) (Out, error)
+
+	// Recover says what becomes of an unknown key. By default it is held.
+	Recover Recovery
+	// Retention overrides [Options.Retention].
+	Retention time.Duration
+	// Fingerprint returns the parts of an input that make it the same request. By default all of it
+	// counts.
+	Fingerprint func(In) []string
+	// Business makes a key name a thing, and the input its claimant. The winner's repeat is a replay,
+	// and anyone else gets [ErrTaken]. A won key does not expire. Only a failure, a rejection too,
+	// or [Op.Release] frees it.
+	Business bool
+	// KeepInput stores the input until the key is settled, so that [Op.Sweep], [Op.Finish] or another
+	// claimant can recover it when its own caller does not come back.
+	KeepInput bool
+	// Tx runs the work in a transaction with its record. See sqlstore.TxOp.
+	Tx Transactor
+}
+
+// A Result is an operation's value, and where it came from.
+type Result[Out any] struct {
+	Value Out
+	// State is the key's, as far as this caller may know it. After a call, Absent means only that
+	// the call had no effect.
+	State State
+	// Replayed says that the value, or the rejection, is from another attempt.
+	Replayed bool
+	// Generation names this claim of the key, for [Op.Release].
+	Generation int64
+}
+
+// Do runs the operation, unless key has been used. The error says what is known: read it with
+// outcome.Of. With [ErrTaken], the value is the winner's.
+func (op Op[In, Out]) Do(ctx context.Context, key Key, in In) (Out, error) {
+	res, err := op.Call(ctx, key, in)
+	return res.Value, err
+}
+
+// Call is [Op.Do], and also tells a replay from a first run.
+func (op Op[In, Out]) Call(ctx context.Context, key Key, in In) (Result[Out], error) {
+	w, err := newTyped(op.Name, op.Run, op.Recover, key, in)
+	if err == nil && (op.Fingerprint == nil || op.KeepInput) {
+		err = w.encodeInput()
+	}
+	if err != nil {
+		return Result[Out]{State: Absent}, err
+	}
+	t, err := op.task(w, w.fingerprint(op.Fingerprint))
+	if err != nil {
+		return Result[Out]{State: Absent}, err
+	}
+	return w.result(t.do(ctx))
+}
+
+// Finish returns the result of a key that has been used, without its input. It waits for a running
+// key, and recovers an unknown one from the input that [Op.KeepInput] stored. It never starts new
+// work: a key with no record gives [ErrAbsent].
+func (op Op[In, Out]) Finish(ctx context.Context, key Key) (Result[Out], error) {
+	return op.finish(ctx, key, true)
+}
+
+func (op Op[In, Out]) finish(ctx context.Context, key Key, wait bool) (Result[Out], error) {
+	var none In
+	w, err := newTyped(op.Name, op.Run, op.Recover, key, none)
+	if err != nil {
+		return Result[Out]{State: Absent}, err
+	}
+	t, err := op.task(w, nil)
+	if err != nil {
+		return Result[Out]{State: Absent}, err
+	}
+	if t.asker.finishing = true; !wait {
+		t.wait = NoWait
+	}
+	res, err := w.result(t.do(ctx))
+	if res.State == Absent && (errors.Is(err, ErrStore) || errors.Is(err, ErrClosed) || ctx.Err() != nil) {
+		// The question was about an earlier call, and it has not been answered.
+		return Result[Out]{State: Unknown}, withoutDenial(ErrUnknown, err)
+	}
+	return res, err
+}
+
+// Sweep makes one pass over the operation's unknown keys, recovers those that it may, and returns how
+// many now have a definite answer. It needs Recover and KeepInput. Call it from time to time, in any
+// number of processes.
+func (op Op[In, Out]) Sweep(ctx context.Context) (settled int, err error) {
+	if op.Guard == nil || op.Name == "" || !op.KeepInput || op.Recover.mode.kind == holding {
+		return 0, invalid("Sweep needs an Op with Guard, Name, Recover and KeepInput")
+	}
+	for rec, listErr := range op.Guard.List(ctx, Filter{State: Unknown, Name: op.Name}) {
+		if listErr != nil {
+			err = listErr
+			continue
+		}
+		res, finishErr := op.finish(ctx, rec.Key, false)
+		if errors.Is(finishErr, ErrInvalid) {
+			return settled, finishErr
+		}
+		if !res.State.open() {
+			settled++
+		}
+	}
+	return settled, outcome.Uncertain(err)
+}
+
+// Status returns the key's state, with its value if it succeeded and its stored error if it was
+// rejected. It runs nothing. Absent does not prove that a request will not yet arrive: [Op.Void] does.
+func (op Op[In, Out]) Status(ctx context.Context, key Key) (Result[Out], error) {
+	t, err := op.Guard.taskFor(op.Name, key)
+	if err != nil {
+		return Result[Out]{State: Unknown}, err
+	}
+	snap, err := t.get(ctx)
+	if err != nil {
+		return Result[Out]{State: Unknown}, unanswered(err)
+	}
+	v, err := viewOf(snap)
+	if err != nil {
+		return Result[Out]{State: Unknown}, err
+	}
+	rec := v.current()
+	if rec.state != Succeeded && rec.state != Rejected {
+		return Result[Out]{State: rec.state}, nil
+	}
+	return new(typed[In, Out]).result(rec.answer(doReplay))
+}
+
+// Void closes a key that has no record, so that it never runs, even if its request arrives late. It
+// returns the key's state, which is [Void] unless the key had been used.
+func (op Op[In, Out]) Void(ctx context.Context, key Key) (State, error) {
+	rec, err := op.Guard.void(ctx, op.Name, key, op.Retention, Note{})
+	if err != nil {
+		return Unknown, err
+	}
+	return rec.State, nil
+}
+
+// Release frees a won business key. It names the generation to free, so that a late or repeated
+// release gets [ErrNotHeld] and leaves the next claim alone.
+func (op Op[In, Out]) Release(ctx context.Context, key Key, generation int64) error {
+	t, err := op.Guard.taskFor(op.Name, key)
+	if err != nil {
+		return err
+	}
+	v, err := t.read(ctx)
+	if err != nil {
+		return err
+	}
+	if !v.releasable(stamp(generation)) {
+		return ErrNotHeld
+	}
+	// A won record changes only by being released, so losing this race comes to the same.
+	_, _, err = t.replace(ctx, v.version, *absent)
+	return writeFailed(err)
+}
+
+func (op Op[In, Out]) task(w *typed[In, Out], fingerprint []byte) (*task, error) {
+	t, err := op.Guard.newTask(&Call{
+		Name: op.Name, Key: w.key, Fingerprint: fingerprint, Input: w.encoded,
+		KeepInput: op.KeepInput, Business: op.Business, Retention: op.Retention, Recover: op.Recover, Tx: op.Tx,
+	})
+	if err == nil {
+		t.work = w.work()
+	}
+	return t, err
+}

@@ -1,0 +1,123 @@
+package idem
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/onceward/onceward/idem/internal/lazy"
+	"github.com/onceward/onceward/outcome"
+)
+
+// storeTries is how often one use of the store is tried while its replies are being lost.
+const storeTries = 4
+
+// A view is a record as the store showed it.
+type view struct {
+	*record      // as written; see current
+	version      Version
+	written, now stamp
+}
+
+// current returns the record with any lapse of its lease applied.
+func (v view) current() *record { return v.at(v.written, v.now) }
+
+// viewOf reads a snapshot. What cannot be read is an error, and never absent.
+func viewOf(snap Snapshot) (view, error) {
+	if snap.Version == 0 {
+		return view{record: absent, now: stampOf(snap.Now)}, nil
+	}
+	r, err := decode(snap.Data)
+	if err != nil {
+		return view{}, because(ErrUnreadable, err)
+	}
+	return viewWith(snap, r), nil
+}
+
+func viewWith(snap Snapshot, r record) view {
+	written := stampOf(snap.Written)
+	r = r.stamped(written)
+	return view{&r, snap.Version, written, stampOf(snap.Now)}
+}
+
+func newToken() uint64 { return rand.Uint64N(math.MaxInt64) + 1 }
+
+func writeOf(r *record) Write {
+	return Write{Version: Version(newToken()), State: r.state, Data: r.encode(), TTL: r.ttl()}
+}
+
+// reach makes one store call, repeating it after a lost reply. Its error is NotApplied only if every
+// try was.
+func (t *task) reach(ctx context.Context, call func(context.Context) (Snapshot, error)) (Snapshot, error) {
+	limited := lazy.WithTimeout(ctx, t.guard.opts.StoreTimeout)
+	defer limited.Release()
+	for try := 1; ; try++ {
+		snap, err := call(limited)
+		if err == nil {
+			return snap, nil
+		}
+		if try == storeTries || outcome.Of(err) == outcome.Failed || !sleep(limited, time.Duration(try*try)*5*time.Millisecond) {
+			if try > 1 {
+				err = outcome.Uncertain(err)
+			}
+			if ctx.Err() == nil {
+				t.emit(ctx, Event{Kind: EventStoreError, Err: err})
+			}
+			return Snapshot{}, err
+		}
+	}
+}
+
+func (t *task) get(ctx context.Context) (Snapshot, error) {
+	return t.reach(ctx, func(ctx context.Context) (Snapshot, error) { return t.guard.store.Get(ctx, t.id) })
+}
+
+// read returns the key's record, or ErrStore or ErrUnreadable.
+func (t *task) read(ctx context.Context) (view, error) {
+	snap, err := t.get(ctx)
+	if err != nil {
+		return view{}, because(ErrStore, err)
+	}
+	return viewOf(snap)
+}
+
+// replace puts next in the place of the version old, which may be zero for none. It returns what the
+// store then holds, and whether that is next. If the store fails, the error is the store's own and
+// the view is the one that the write would have left.
+func (t *task) replace(ctx context.Context, old Version, next record) (v view, won bool, err error) {
+	var w Write
+	if next.state != Absent || len(next.history) > 0 {
+		w = writeOf(&next)
+	}
+	snap, err := t.reach(ctx, func(ctx context.Context) (Snapshot, error) {
+		switch {
+		case w.Version == 0:
+			return t.guard.store.Delete(ctx, t.id, old)
+		case old == 0:
+			return t.guard.store.Insert(ctx, t.id, w)
+		default:
+			return t.guard.store.Swap(ctx, t.id, old, w)
+		}
+	})
+	if err != nil {
+		tried := next
+		return view{record: &tried, version: w.Version}, false, err
+	}
+	if won = snap.Version == w.Version; won && w.Version != 0 {
+		return viewWith(snap, next), true, nil
+	}
+	v, err = viewOf(snap)
+	return v, won, err
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
