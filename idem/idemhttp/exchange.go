@@ -1,0 +1,266 @@
+package idemhttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"strings"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/idem/internal/lazy"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+// An exchange is one request that may have a key, from its arrival to its answer.
+type exchange struct {
+	m     *Middleware
+	next  http.Handler
+	w     http.ResponseWriter
+	r     *http.Request
+	route *route
+
+	scope, namespace, key string
+	body                  body
+	refused               bool        // by Admit, though the key is known
+	outer                 http.Header // the reply's header before the handler ran; nil if empty
+	rec                   *recorder   // of the latest run; nil if there was none
+}
+
+type (
+	exchangeKey struct{}
+	recorderKey struct{}
+)
+
+var errOverloaded = errors.New("too many keyed requests are running")
+
+func (x *exchange) serve(pathValue string) {
+	m, r, rt := x.m, x.r, x.route
+	if rt.keyInBody() && !x.readBody() {
+		return
+	}
+	switch err := x.findKey(pathValue); {
+	case errors.Is(err, errSpool):
+		x.refuseBody(err)
+		return
+	case err != nil:
+		x.refuse(keyMalformed.because(err.Error()))
+		return
+	case x.key == "" && rt.requireKey:
+		x.refuse(keyMissing.because("send a key in " + rt.keyHint()))
+		return
+	case x.key == "" || x.claimedAbove():
+		if rt.keyInBody() {
+			r = x.request(r.Context())
+		}
+		x.next.ServeHTTP(x.w, r)
+		return
+	}
+
+	var ok bool
+	if x.scope, ok = m.scopeOf(x.w, r, rt); !ok || !rt.keyInBody() && !x.readBody() {
+		return
+	}
+	sum, err := fingerprint(r, &x.body, rt, m.opts.FingerprintHost)
+	if err != nil {
+		x.refuseBody(err)
+		return
+	}
+	call := idem.Call{
+		Name:        Name,
+		Key:         RecordKey(x.scope, x.namespace, x.key),
+		Fingerprint: sum,
+		Owner:       rt.identity.ownerOf(r, x.key),
+		Retention:   rt.retention,
+		Recover:     rt.recovery,
+		Tx:          rt.tx,
+		Route:       rt.name,
+		Scope:       x.scope,
+		RequestID:   m.requestID(r),
+		Run:         x.run,
+	}
+	if call.Route == "" {
+		call.Route = r.Method + " " + strings.ToValidUTF8(r.URL.Path[:min(len(r.URL.Path), 200)], "")
+	}
+	if call.Owner == nil && x.scope == "" && !rt.identity.none {
+		m.anonymous.Do(func() {
+			m.opts.Logger.WarnContext(r.Context(), "a keyed request has no credentials, so anyone who knows its key and body can read its reply; use keys that cannot be guessed, or set a scope", "route", call.Route)
+		})
+	}
+	if x.admit(call.Key) {
+		x.answer(m.guard.Do(context.WithValue(context.WithoutCancel(r.Context()), exchangeKey{}, x), call))
+	}
+}
+
+// claimedAbove reports whether this very request holds the key already, through an outer Wrap. It
+// would otherwise wait for itself.
+func (x *exchange) claimedAbove() bool {
+	above, ok := x.r.Context().Value(exchangeKey{}).(*exchange)
+	return ok && above.m.guard == x.m.guard && above.key == x.key && above.namespace == x.namespace
+}
+
+func (m *Middleware) scopeOf(w http.ResponseWriter, r *http.Request, rt *route) (string, bool) {
+	scope, err := rt.identity.scopeOf(r)
+	switch {
+	case outcome.IsNotApplied(err):
+		m.opts.Logger.ErrorContext(r.Context(), "cannot learn a request's scope", "error", err)
+		m.writeProblem(w, r, scopeUnavailable.after(err))
+	case err != nil:
+		m.writeProblem(w, r, scopeMissing.because("the request has no scope: "+err.Error()))
+	}
+	return scope, err == nil
+}
+
+func (x *exchange) readBody() bool {
+	err := x.body.fill(x.r, x.route.maxBody, x.m.opts.SpoolDir)
+	if err != nil {
+		x.refuseBody(err)
+	}
+	return err == nil
+}
+
+func (x *exchange) refuseBody(err error) {
+	limit := x.route.maxBody
+	if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		limit, err = outer.Limit, errTooLarge
+	}
+	switch {
+	case errors.Is(err, errTooLarge):
+		x.refuse(bodyTooLarge.because(fmt.Sprintf("the body of a keyed request may have at most %d bytes", limit)))
+	case errors.Is(err, errSpool):
+		x.m.opts.Logger.ErrorContext(x.r.Context(), "refused a keyed request", "error", err)
+		x.refuse(spoolFailed)
+	default:
+		x.refuse(bodyUnreadable)
+	}
+}
+
+func (x *exchange) refuse(p problem) { x.m.writeProblem(x.w, x.r, p) }
+
+// admit turns a new key away, unclaimed, when its work could not start. A known key goes on.
+func (x *exchange) admit(key idem.Key) bool {
+	m := x.m
+	var err error
+	if m.opts.MaxInFlight > 0 && m.inFlight.Load() >= int64(m.opts.MaxInFlight) {
+		err = errOverloaded
+	} else if m.opts.Admit != nil {
+		err = m.opts.Admit(x.r)
+		x.refused = err != nil
+	}
+	if err == nil {
+		return true
+	}
+	switch record, lookup := m.guard.Status(x.r.Context(), Name, key); {
+	case lookup != nil && !errors.Is(lookup, idem.ErrUnreadable):
+		x.refuse(storeUnavailable)
+	case lookup == nil && record.State == idem.Absent:
+		x.refuse(failureProblem(outcome.NotApplied(err)))
+	default:
+		return true
+	}
+	return false
+}
+
+// request is x.r with its body to read again.
+func (x *exchange) request(ctx context.Context) *http.Request {
+	r := x.r.WithContext(ctx)
+	r.Body, r.GetBody = x.body.open(), nil
+	if len(r.Trailer) == 0 {
+		r.ContentLength, r.TransferEncoding = x.body.size, nil
+	}
+	return r
+}
+
+// run is one attempt, under the claim. In a transaction there may be several.
+func (x *exchange) run(ctx context.Context, _ []byte) (idem.Reply, error) {
+	m := x.m
+	if x.rec != nil {
+		x.rec.free()
+	} else if h := x.w.Header(); len(h) > 0 {
+		x.outer = h.Clone()
+	}
+	rec := &recorder{x: x, header: x.outer.Clone()}
+	if rec.header == nil {
+		rec.header = make(http.Header)
+	}
+	x.rec = rec
+
+	running := m.inFlight.Add(1)
+	defer m.inFlight.Add(-1)
+	if m.opts.MaxInFlight > 0 && running > int64(m.opts.MaxInFlight) {
+		rec.failure = outcome.NotApplied(errOverloaded)
+	} else if x.refused {
+		rec.failure = outcome.NotApplied(m.opts.Admit(x.r))
+	}
+	if rec.failure == nil {
+		x.handle(ctx, rec)
+	}
+	return rec.result()
+}
+
+func (x *exchange) handle(ctx context.Context, rec *recorder) {
+	if x.route.timeout > 0 {
+		limited := lazy.WithTimeout(ctx, x.route.timeout)
+		defer limited.Release()
+		ctx = limited
+	}
+	r := x.request(context.WithValue(ctx, recorderKey{}, rec))
+	if r.Header = narrowEncodings(r.Header); x.route.tx != nil {
+		r = r.Clone(r.Context()) // a second run must not see what the first did to the request
+	}
+	defer func() {
+		var crash error
+		if v := recover(); v == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			crash = http.ErrAbortHandler
+		} else if v != nil {
+			crash = errors.New("the handler panicked")
+			x.m.opts.Logger.ErrorContext(ctx, "a keyed handler panicked", "route", x.route.name, "panic", v, "stack", string(debug.Stack()))
+		}
+		if r.MultipartForm != nil && x.r.MultipartForm == nil {
+			_ = r.MultipartForm.RemoveAll() // the server cleans up only after its own request
+		}
+		if r.Pattern != x.r.Pattern {
+			x.r.Pattern = r.Pattern // as a ServeMux would have set it, for outer metrics
+		}
+		rec.finish(crash, ctx.Err())
+	}()
+	x.next.ServeHTTP(rec, r)
+}
+
+// result tells the Guard what the run did.
+func (rec *recorder) result() (idem.Reply, error) {
+	switch {
+	case outcome.Of(rec.failure) == outcome.Failed:
+		return idem.Reply{}, outcome.NotApplied(rec.failure)
+	case rec.failure != nil:
+		return idem.Reply{}, outcome.Uncertain(rec.failure)
+	case rec.broken != nil:
+		return idem.Reply{Status: rec.code}, outcome.Uncertain(rec.broken)
+	case rec.verdict == outcomehttp.Succeeded:
+		return rec.stored(), nil
+	}
+	var err error = &outcomehttp.StatusError{Code: rec.code, Status: rec.verdict}
+	switch {
+	case rec.refusal() && rec.stated:
+		return rec.stored(), outcome.Settled(err)
+	case rec.refusal():
+		return rec.stored(), outcome.Rejected(err)
+	case rec.verdict == outcomehttp.NotApplied:
+		return idem.Reply{Status: rec.code}, outcome.NotApplied(err)
+	default:
+		return idem.Reply{Status: rec.code}, outcome.Uncertain(err)
+	}
+}
+
+func (rec *recorder) refusal() bool {
+	return rec.verdict == outcomehttp.Rejected || rec.verdict == outcomehttp.Void
+}
+
+func (x *exchange) free() {
+	if x.rec != nil {
+		x.rec.free()
+	}
+	x.body.free()
+}

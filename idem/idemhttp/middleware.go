@@ -1,0 +1,140 @@
+package idemhttp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+// A Middleware runs each keyed request once. It is safe for concurrent use, and may wrap several
+// handlers.
+type Middleware struct {
+	guard    *idem.Guard
+	opts     Options  // with the defaults filled in
+	routes   []*route // the most specific first
+	fallback *route
+	strict   bool // some route requires a key or says where to find one
+
+	inFlight  atomic.Int64
+	anonymous sync.Once
+}
+
+// New checks opts and returns a Middleware that keeps its records in guard. A nil guard serves only
+// to check the options.
+func New(guard *idem.Guard, opts Options) (*Middleware, error) {
+	switch {
+	case opts.MaxBody < 0 || opts.MaxReply < 0:
+		return nil, errors.New("idemhttp: the body and reply limits cannot be negative")
+	case opts.MaxReply > idem.MaxResultSize:
+		return nil, fmt.Errorf("idemhttp: a stored reply can have at most %d bytes, not %d", idem.MaxResultSize, opts.MaxReply)
+	}
+	opts.MaxReply = cmp.Or(opts.MaxReply, defaultMaxReply)
+	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, defaultMaxInFlight)
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	if opts.SpoolDir != "" {
+		f, err := newSpoolFile(opts.SpoolDir)
+		if err != nil {
+			return nil, fmt.Errorf("idemhttp: cannot write to the spool directory: %w", err)
+		}
+		f.discard()
+	}
+
+	m := &Middleware{guard: guard, opts: opts}
+	var err error
+	if m.fallback, err = compileFallback(opts); err != nil {
+		return nil, fmt.Errorf("idemhttp: %w", err)
+	}
+	mux := http.NewServeMux()
+	for _, r := range opts.Routes {
+		rt, err := compileRoute(mux, m.fallback, r)
+		if err != nil {
+			return nil, fmt.Errorf("idemhttp: route %q: %w", r.Match, err)
+		}
+		m.routes = append(m.routes, rt)
+		m.strict = m.strict || rt.requireKey || rt.key.kind != ""
+	}
+	slices.SortStableFunc(m.routes, func(a, b *route) int { return comparePatterns(a.pattern, b.pattern) })
+	return m, nil
+}
+
+// Wrap protects next. Put authentication outside it, so that a replay is authenticated too, and
+// panic reporting inside it: a keyed handler's panic is logged and answered here.
+func (m *Middleware) Wrap(next http.Handler) http.Handler {
+	if m.guard == nil {
+		panic("idemhttp: Wrap needs a Middleware with a Guard")
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case !m.opts.NoStatusRoutes && strings.HasPrefix(r.URL.Path, statusPrefix):
+			m.serveStatus(w, r)
+		case !isWrite(r.Method):
+			next.ServeHTTP(w, r)
+		default:
+			rt, pathValue := m.routeOf(r)
+			if rt.key.kind == "" && !rt.requireKey && r.Header[outcomehttp.KeyHeader] == nil && r.Header[outcomehttp.AltKeyHeader] == nil {
+				next.ServeHTTP(w, r)
+				return
+			}
+			x := &exchange{m: m, next: next, w: w, r: r, route: rt}
+			defer x.free()
+			x.serve(pathValue)
+		}
+	})
+}
+
+// Fail answers for a handler that could not get a reply from the next hop, whether or not r has a
+// key. It fits [net/http/httputil.ReverseProxy.ErrorHandler].
+//
+// If err is [outcome.Failed], which claims that the whole request had no effect, the answer is 503
+// and not-applied. Otherwise it is 502 and unknown. The text of err is neither sent nor logged.
+func (m *Middleware) Fail(w http.ResponseWriter, r *http.Request, err error) {
+	if err == nil {
+		err = errors.New("no reply")
+	}
+	if rec, ok := r.Context().Value(recorderKey{}).(*recorder); ok {
+		rec.fail(err)
+		return
+	}
+	m.writeProblem(w, r, failureProblem(err))
+}
+
+func failureProblem(err error) problem {
+	switch {
+	case errors.Is(err, errOverloaded):
+		return overloaded
+	case outcome.Of(err) == outcome.Failed:
+		return upstreamUnavailable.after(err)
+	default:
+		return noReply
+	}
+}
+
+// KeyOf returns the client's key, given the context of a keyed request inside [Middleware.Wrap].
+// The key to pass to another service is [idem.DownstreamKey].
+func KeyOf(ctx context.Context) (key string, ok bool) {
+	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+		return x.key, true
+	}
+	return "", false
+}
+
+// Reopen returns a new reader of a keyed request's body, good until the handler returns. The
+// request's GetBody is left nil, because it would let an [http.Transport] resend the request.
+func Reopen(ctx context.Context) (body io.ReadCloser, ok bool) {
+	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+		return x.body.open(), true
+	}
+	return nil, false
+}

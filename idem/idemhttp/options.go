@@ -1,0 +1,109 @@
+package idemhttp
+
+import (
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+const (
+	defaultMaxBody     = 32 << 20
+	defaultMaxReply    = 4 << 20
+	defaultMaxInFlight = 4096
+	defaultTimeout     = time.Minute
+)
+
+// Options configure a [Middleware]. The zero value protects every POST, PATCH, PUT and DELETE that
+// carries an Idempotency-Key.
+type Options struct {
+	// Routes refine the rules for some requests. One that matches none gets the defaults.
+	Routes []Route
+
+	// Scope gives each tenant its own keys. It replaces the check of Credentials, and a keyed
+	// request without a scope is refused.
+	Scope Scope
+	// Credentials say who a caller is, each as "header:NAME" or "cookie:NAME". A key answers only
+	// to the credentials that first used it. The default is the Authorization, X-Api-Key and
+	// Api-Key headers, or all cookies when none of those is there. A client certificate counts as
+	// well. The single entry "none" turns the check off.
+	Credentials []string
+
+	// Outcomes overrides the status table, as in {503: outcomehttp.NotApplied}.
+	Outcomes map[int]outcomehttp.Status
+	// FingerprintHost makes the same key on another host another request.
+	FingerprintHost bool
+
+	// MaxBody is the largest body of a keyed request, in bytes. The default is 32 MiB.
+	MaxBody int64
+	// MaxReply is the largest reply body that is stored, in bytes: 4 MiB by default, 8 MiB at
+	// most. A larger one still reaches its first caller.
+	MaxReply int64
+	// MaxInFlight bounds the keyed handlers that run at once. Past it new keys are refused as not
+	// applied, while known keys still replay. The default is 4096, and negative means no bound.
+	MaxInFlight int
+	// Timeout ends a keyed handler's context, which a client that hangs up does not. The default
+	// is one minute, and negative means never.
+	Timeout time.Duration
+	// SpoolDir holds large bodies while their request lasts. The default is [os.TempDir].
+	SpoolDir string
+
+	// Tx runs each keyed handler in a transaction that also holds its record. The request's
+	// context carries the transaction, and no reply leaves before the commit. After a
+	// serialization failure the handler runs again. A request with no key has no transaction.
+	Tx idem.Transactor
+
+	// Proxy says that the handler forwards to another hop. An unknown key then gets 502 instead of
+	// 500, and a 409 with no Idempotency-Status is unknown, since elsewhere it means "in flight".
+	Proxy bool
+	// NoStatusRoutes passes requests under /_onceward/keys/ to the handler like any other.
+	NoStatusRoutes bool
+
+	// Admit may refuse new work: on an error a new key gets 503 without being claimed, while a
+	// known key is answered as ever. It sees replays too and may see a request twice, so it should
+	// only look. An error with a method RetryAfter() time.Duration sets that header.
+	Admit func(*http.Request) error
+	// RequestID labels a record for the operator. The default reads X-Request-Id.
+	RequestID func(*http.Request) string
+	// Render writes the middleware's own answers in place of application/problem+json. The
+	// protocol's headers are set already. It should answer with the problem's Status.
+	Render func(http.ResponseWriter, *http.Request, Problem)
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Route holds the rules for the requests that match a pattern.
+type Route struct {
+	// Match is a pattern as for [http.ServeMux], such as "POST /orders/{id}/pay". The most
+	// specific one applies. A route that requires a key or says where to find one also takes in
+	// every spelling that a server might read as its path: with doubled slashes, dot segments,
+	// escapes, a final slash or other letter case. The request itself is passed on as it came.
+	Match string
+	// RequireKey refuses a POST, PATCH, PUT or DELETE that has no key.
+	RequireKey bool
+	// Key says where the key is: "header:NAME", "json:PATH" (names and indexes joined by dots),
+	// "form:FIELD" or "path:WILDCARD". The default is the Idempotency-Key header, which also
+	// stands in when the named key is absent and not required. Keys from headers share one
+	// namespace. The others belong to their route, so changing Match forgets them.
+	Key string
+	// Ignore leaves fields out of the fingerprint, each as "json:PATH", "form:FIELD" or
+	// "query:NAME". In a JSON path, * stands for any name or index.
+	Ignore []string
+	// Retention is how long a final record is kept. The default is the Guard's.
+	Retention time.Duration
+	// Recover says what a retry does with an unknown key: nothing by default, or [idem.Rerun], or
+	// [Resolve].
+	Recover idem.Recovery
+	// Outcomes overrides the status table, on top of [Options.Outcomes].
+	Outcomes map[int]outcomehttp.Status
+
+	// Scope and Credentials, when either is set, replace both of those in [Options].
+	Scope       Scope
+	Credentials []string
+	// MaxBody, Timeout and Tx, when set, replace those in [Options].
+	MaxBody int64
+	Timeout time.Duration
+	Tx      idem.Transactor
+}

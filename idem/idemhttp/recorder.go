@@ -1,0 +1,366 @@
+package idemhttp
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+var errFinished = errors.New("idemhttp: the handler has returned")
+
+// A recorder is the ResponseWriter of one run of a keyed handler. It holds the reply back until its
+// record is stored. Only a success leaves sooner, when it is flushed or too large to store, since
+// what any other reply may claim depends on the record.
+//
+// It has no Unwrap method, through which a write could go unrecorded.
+type recorder struct {
+	x      *exchange
+	header http.Header
+
+	mu       sync.Mutex // against goroutines that outlive the handler
+	finished bool
+
+	code    int
+	head    []line // header as it was at WriteHeader
+	trailer []line
+	verdict outcomehttp.Status
+	stated  bool  // the verdict is the handler's own word, not the table's
+	length  int64 // the Content-Length, or -1
+	written int64
+
+	kept      *buffer // the body so far, until it is too large
+	tooLarge  bool
+	out       *outbox // the body on its way, once streaming or too large
+	streaming bool
+	hijacked  bool
+	failure   error // given to Middleware.Fail
+	broken    error // why the reply is not whole
+
+	headSpace [6]line
+}
+
+func (rec *recorder) Header() http.Header { return rec.header }
+
+func (rec *recorder) WriteHeader(code int) {
+	if code < 100 || code > 999 {
+		panic(fmt.Sprintf("invalid WriteHeader code %v", code))
+	}
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	switch {
+	case rec.code != 0 || rec.closed() != nil:
+	case code >= 200 || code == http.StatusSwitchingProtocols:
+		rec.begin(code)
+	case code != http.StatusContinue && rec.x.route.tx == nil: // the body has been read already
+		rec.inform(code)
+	}
+}
+
+func (rec *recorder) closed() error {
+	switch {
+	case rec.hijacked:
+		return http.ErrHijacked
+	case rec.finished || rec.failure != nil:
+		return errFinished
+	}
+	return nil
+}
+
+// inform sends a 1xx reply at once, and leaves none of its headers behind.
+func (rec *recorder) inform(code int) {
+	h := rec.x.w.Header()
+	for name, values := range rec.header {
+		if name != outcomehttp.StatusHeader {
+			h[name] = values
+		}
+	}
+	rec.x.w.WriteHeader(code)
+	clear(h)
+	for name, values := range rec.x.outer {
+		h[name] = values
+	}
+}
+
+func (rec *recorder) begin(code int) {
+	rec.code, rec.length, rec.head = code, -1, rec.headSpace[:0]
+	for name, values := range rec.header {
+		rec.head = append(rec.head, line{name, values})
+	}
+	if text := first(rec.header, "Content-Length"); text != "" && allowsBody(code) {
+		if n, err := strconv.ParseInt(text, 10, 64); err == nil && n >= 0 {
+			rec.length = n
+		}
+	}
+	if rec.verdict, rec.stated = outcomehttp.Declared(rec.header); rec.stated {
+		return
+	}
+	if rec.verdict = rec.x.route.outcomes[code]; rec.verdict == "" {
+		rec.verdict = outcomehttp.Classify(code, nil, rec.x.m.opts.Proxy)
+	}
+}
+
+func (rec *recorder) Write(p []byte) (int, error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	if err := rec.closed(); err != nil {
+		return 0, err
+	}
+	if rec.code == 0 {
+		rec.begin(http.StatusOK)
+	}
+	switch {
+	case len(p) == 0:
+		return 0, nil
+	case rec.broken != nil:
+		return 0, rec.broken
+	case !allowsBody(rec.code):
+		return 0, http.ErrBodyNotAllowed
+	case rec.length >= 0 && rec.written+int64(len(p)) > rec.length:
+		return 0, http.ErrContentLength
+	}
+	rec.written += int64(len(p))
+	if limit := rec.x.m.opts.MaxReply; !rec.tooLarge && max(rec.written, rec.length) > limit {
+		rec.queue()
+		rec.kept.free()
+		rec.kept, rec.tooLarge = nil, true
+	}
+	if !rec.tooLarge {
+		if rec.kept == nil {
+			rec.kept = getBuffer()
+		}
+		rec.kept.b = append(rec.kept.b, p...)
+	}
+	if rec.out != nil && rec.broken == nil {
+		rec.broken = rec.out.write(p)
+	}
+	if rec.broken != nil {
+		return 0, rec.broken
+	}
+	return len(p), nil
+}
+
+func (rec *recorder) mayStream() bool {
+	return rec.verdict == outcomehttp.Succeeded && rec.x.route.tx == nil
+}
+
+// queue sends the body through an outbox from now on.
+func (rec *recorder) queue() {
+	if rec.out != nil {
+		return
+	}
+	rec.out = newOutbox(rec.x.m.opts.SpoolDir, maxBacklog)
+	if rec.mayStream() {
+		rec.sendHead(outcomehttp.Succeeded)
+		rec.out.start(rec.x.w)
+		rec.streaming = true
+	}
+	rec.broken = rec.out.write(rec.body())
+}
+
+func (rec *recorder) body() []byte {
+	if rec.kept == nil {
+		return nil
+	}
+	return rec.kept.b
+}
+
+// FlushError does not wait for the client, nor report that it has gone: the work goes on.
+func (rec *recorder) FlushError() error {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	if err := rec.closed(); err != nil {
+		return err
+	}
+	if rec.code == 0 {
+		rec.begin(http.StatusOK)
+	}
+	if rec.mayStream() {
+		rec.queue()
+		rec.out.requestFlush()
+	}
+	return nil
+}
+
+func (rec *recorder) Flush() { _ = rec.FlushError() }
+
+// Hijack hands over the connection. What is said on it cannot be seen, so the key ends unknown,
+// unless the handler states an Idempotency-Status in its Header or has written a status already.
+func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	if err := rec.closed(); err != nil {
+		return nil, nil, err
+	}
+	if rec.x.route.tx != nil || rec.written > 0 || rec.streaming {
+		return nil, nil, fmt.Errorf("idemhttp: cannot hijack in a transaction or after a write: %w", http.ErrNotSupported)
+	}
+	if rec.code == http.StatusSwitchingProtocols {
+		rec.sendHead(rec.verdict)
+		rec.hijacked = true // nothing else can follow that, even if the connection is not to be had
+	}
+	conn, rw, err := http.NewResponseController(rec.x.w).Hijack()
+	rec.hijacked = rec.hijacked || err == nil
+	return conn, rw, err
+}
+
+func (rec *recorder) control(do func(*http.ResponseController) error) error {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	if rec.finished {
+		return errFinished
+	}
+	return do(http.NewResponseController(rec.x.w))
+}
+
+func (rec *recorder) SetReadDeadline(t time.Time) error {
+	return rec.control(func(c *http.ResponseController) error { return c.SetReadDeadline(t) })
+}
+
+func (rec *recorder) SetWriteDeadline(t time.Time) error {
+	return rec.control(func(c *http.ResponseController) error { return c.SetWriteDeadline(t) })
+}
+
+func (rec *recorder) EnableFullDuplex() error {
+	return rec.control((*http.ResponseController).EnableFullDuplex)
+}
+
+// fail records Middleware.Fail, unless the handler has returned.
+func (rec *recorder) fail(err error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	switch {
+	case rec.finished:
+	case rec.code == 0 && !rec.hijacked:
+		rec.failure = err
+	default:
+		rec.broken = err // a reply was begun, so the request did arrive
+	}
+}
+
+// finish ends the handler's turn. crash is its panic, and ended is why its context ended.
+func (rec *recorder) finish(crash, ended error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	rec.finished = true
+	switch {
+	case crash != nil:
+		rec.broken, rec.failure = crash, nil
+	case rec.failure != nil || rec.broken != nil:
+	case rec.hijacked:
+		if rec.code == 0 {
+			rec.verdict, rec.stated = outcomehttp.Declared(rec.header)
+		}
+	case ended != nil && (rec.code == 0 || rec.streaming && rec.length < 0):
+		// A handler that gives up looks just like one that is done. Silence is not a 200 here.
+		rec.broken = fmt.Errorf("the handler stopped early: %w", ended)
+	case rec.code == 0:
+		rec.begin(http.StatusOK)
+	}
+	if rec.broken == nil && rec.code != 0 && !rec.hijacked && rec.written < rec.length {
+		rec.broken = fmt.Errorf("the reply has %d of the %d bytes in its Content-Length", rec.written, rec.length)
+	}
+	if rec.broken == nil {
+		rec.collectTrailer()
+	}
+}
+
+// announced returns the names in the Trailer header.
+func (rec *recorder) announced() (names []string) {
+	for _, l := range rec.head {
+		if l.name == "Trailer" {
+			for name := range strings.SplitSeq(strings.Join(l.values, ","), ",") {
+				names = append(names, http.CanonicalHeaderKey(strings.TrimSpace(name)))
+			}
+		}
+	}
+	return names
+}
+
+func (rec *recorder) collectTrailer() {
+	announced := rec.announced()
+	for name, values := range rec.header {
+		if bare, ok := strings.CutPrefix(name, http.TrailerPrefix); ok || slices.Contains(announced, name) {
+			rec.trailer = append(rec.trailer, line{bare, values})
+		}
+	}
+}
+
+// stored gives the reply as it is kept: only what the handler itself put in it.
+func (rec *recorder) stored() idem.Reply {
+	if !isFinalStatus(rec.code) || rec.hijacked {
+		return idem.Reply{Omitted: true}
+	}
+	var hopByHop []string
+	for _, value := range rec.header["Connection"] {
+		for name := range strings.SplitSeq(value, ",") {
+			hopByHop = append(hopByHop, http.CanonicalHeaderKey(strings.TrimSpace(name)))
+		}
+	}
+	keep := func(kept, lines []line) []line {
+		for _, l := range lines {
+			if values, own := ownValues(l, rec.x.outer); own && storable(l.name) && !slices.Contains(hopByHop, l.name) && !rec.x.route.identity.covers(l.name) {
+				kept = append(kept, line{l.name, values})
+			}
+		}
+		return kept
+	}
+	return encodeReply(rec.code, keep(make([]line, 0, 16), rec.head), keep(nil, rec.trailer), rec.body(), rec.tooLarge)
+}
+
+func (rec *recorder) sendHead(status outcomehttp.Status) {
+	h := rec.x.w.Header()
+	clear(h)
+	for _, l := range rec.head {
+		h[l.name] = l.values
+	}
+	h[outcomehttp.StatusHeader] = []string{string(status)}
+	rec.x.w.WriteHeader(rec.code)
+}
+
+// send gives the first caller what it has not had yet, and reports whether it may have got it all.
+func (rec *recorder) send(status outcomehttp.Status) bool {
+	w := rec.x.w
+	if !rec.streaming {
+		rec.sendHead(status)
+		if rec.out != nil {
+			rec.out.start(w)
+		} else if body := rec.body(); len(body) > 0 {
+			w.Write(body)
+		}
+	}
+	if rec.out != nil && !rec.out.finish() {
+		return false
+	}
+	if len(rec.trailer) > 0 {
+		announced := rec.announced()
+		for _, l := range rec.trailer {
+			if !slices.Contains(announced, l.name) {
+				_ = http.NewResponseController(w).Flush() // trailers need a chunked reply
+				l.name = http.TrailerPrefix + l.name
+			}
+			w.Header()[l.name] = l.values
+		}
+	}
+	return true
+}
+
+func (rec *recorder) free() {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	rec.finished = true
+	if rec.out != nil {
+		rec.out.finish()
+	}
+	rec.kept.free()
+	rec.kept = nil
+}
