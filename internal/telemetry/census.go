@@ -1,0 +1,131 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/onceward/onceward/idem"
+)
+
+const (
+	censusEvery   = 15 * time.Second // how soon another replica's unknown keys show here
+	censusRest    = time.Second      // the least time between two counts
+	censusDuty    = 20               // and the rest is this many times as long as the count took
+	censusTimeout = time.Minute
+)
+
+var (
+	unknownKeysDesc = prometheus.NewDesc("onceward_unknown_keys",
+		"Keys in the store whose outcome is unknown. Replicas that share a store report the same keys.", nil, nil)
+	unknownAgeDesc = prometheus.NewDesc("onceward_unknown_oldest_age_seconds",
+		"How long the oldest unknown key has been unknown, or 0 if there is none.", nil, nil)
+	countedDesc = prometheus.NewDesc("onceward_unknown_count_age_seconds",
+		"Time since the unknown keys were last counted, or since the start if they never were.", nil, nil)
+)
+
+// census keeps the latest count of unknown keys, and is the collector that reports it.
+type census struct {
+	started time.Time
+	wake    chan struct{}
+	last    atomic.Pointer[tally]
+}
+
+type tally struct {
+	at     time.Time // by this process's clock
+	keys   int
+	oldest time.Duration // by the store's clock, which may differ
+}
+
+func newCensus() *census { return &census{started: time.Now(), wake: make(chan struct{}, 1)} }
+
+// refresh asks for an early count.
+func (c *census) refresh() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Watch counts the store's unknown keys until ctx ends: at intervals, and soon after this process
+// makes or resolves one. It keeps the store busy for at most a twentieth of the time.
+func (t *Telemetry) Watch(ctx context.Context, guard *idem.Guard) {
+	if t == nil {
+		return
+	}
+	failing := false
+	for {
+		start := time.Now()
+		counted, err := count(ctx, guard)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err == nil:
+			t.census.last.Store(counted)
+		case !failing:
+			t.logger.Warn("cannot count the unknown keys; the metrics keep the last count", "error", err)
+		}
+		failing = err != nil
+
+		due := time.After(censusEvery)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(max(censusRest, censusDuty*min(time.Since(start), censusEvery))):
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-t.census.wake:
+		case <-due:
+		}
+	}
+}
+
+func count(ctx context.Context, guard *idem.Guard) (*tally, error) {
+	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
+	defer cancel()
+	var oldest time.Duration
+	seen := map[string]struct{}{} // a walk may meet a record twice
+	for record, err := range guard.List(ctx, idem.Filter{State: idem.Unknown}) {
+		// An unreadable record needs a person as much as an unknown one does.
+		if err != nil && !errors.Is(err, idem.ErrUnreadable) {
+			return nil, err
+		}
+		seen[record.ID] = struct{}{}
+		if !record.UnknownSince.IsZero() {
+			oldest = max(oldest, record.Now.Sub(record.UnknownSince))
+		}
+	}
+	return &tally{at: time.Now(), keys: len(seen), oldest: oldest}, nil
+}
+
+// Describe implements prometheus.Collector.
+func (c *census) Describe(ch chan<- *prometheus.Desc) {
+	ch <- unknownKeysDesc
+	ch <- unknownAgeDesc
+	ch <- countedDesc
+}
+
+// Collect implements prometheus.Collector. Until a count has succeeded it reports none: a zero
+// would say that all is well.
+func (c *census) Collect(ch chan<- prometheus.Metric) {
+	gauge := func(desc *prometheus.Desc, v float64) {
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, v)
+	}
+	last := c.last.Load()
+	if last == nil {
+		gauge(countedDesc, time.Since(c.started).Seconds())
+		return
+	}
+	var age time.Duration
+	if last.keys > 0 {
+		age = last.oldest + time.Since(last.at)
+	}
+	gauge(unknownKeysDesc, float64(last.keys))
+	gauge(unknownAgeDesc, age.Seconds())
+	gauge(countedDesc, time.Since(last.at).Seconds())
+}
