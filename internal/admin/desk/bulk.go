@@ -1,0 +1,149 @@
+package desk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+)
+
+// An Action is what became of a row.
+type Action string
+
+// The actions on a row.
+const (
+	Ready    Action = "ready"    // it is sound, and has not been applied
+	Resolved Action = "resolved" // it was applied
+	Skipped  Action = "skipped"  // it says unknown, or its record already agrees with it
+	Refused  Action = "refused"  // it is wrong, or its record has changed
+	InDoubt  Action = "in-doubt" // the store failed while it was being applied
+)
+
+// A Report is what became of one row. Its JSON is part of the command line.
+type Report struct {
+	Line    int        `json:"line"`
+	Action  Action     `json:"action"`
+	ID      string     `json:"id,omitempty"`
+	Step    string     `json:"step,omitempty"`
+	State   idem.State `json:"state,omitempty"`
+	Message string     `json:"message,omitempty"`
+
+	plan Plan
+}
+
+// A Batch is a bulk file on its way into the store.
+type Batch struct {
+	Rows     []Row
+	By, Note string    // for rows that have none
+	Saved    time.Time // when the file was last written, if that is known
+}
+
+// Only this many missing keys are looked for elsewhere, since each walks the unknown keys.
+const maxSuggestions = 20
+
+// CheckAll checks every row, and changes nothing. Its error is the store's.
+func (d Desk) CheckAll(ctx context.Context, b Batch) ([]Report, error) {
+	reports := make([]Report, len(b.Rows))
+	claimed := map[string]map[string]int{} // by id and step, the line that resolves it
+	refused := 0
+	for i, row := range b.Rows {
+		r := &reports[i]
+		*r = Report{Line: row.Line, Action: Ready, Step: row.Step}
+		if row.Err == nil && strings.EqualFold(row.State, string(idem.Unknown)) && !row.hasReply() {
+			r.Action, r.ID, r.Message = Skipped, row.ID, quote(cmp.Or(row.ID, row.Key))+" is left unknown"
+			continue
+		}
+		err := row.Err
+		if err == nil {
+			row.By, row.Note = cmp.Or(row.By, b.By), cmp.Or(row.Note, b.Note)
+			var record idem.Record
+			r.plan, record, err = d.check(ctx, row.Decision, refused < maxSuggestions)
+			r.ID, r.State = r.plan.Key.ID, r.plan.State()
+			if err == nil {
+				err = cmp.Or(b.stale(row, r.State, record), claim(claimed, r))
+			}
+		}
+		_, isRefusal := errors.AsType[*Refusal](err)
+		switch {
+		case errors.Is(err, errAlready):
+			r.Action, r.Message = Skipped, err.Error()
+		case isRefusal:
+			r.Action, r.Message = Refused, err.Error()
+			refused++
+		case err != nil:
+			return nil, atLine(row.Line, err)
+		case r.plan.Bare():
+			r.Message = "with no reply to replay"
+		}
+	}
+	return reports, nil
+}
+
+// stale refuses to free a key on the word of a file that is older than the key's last attempt.
+// Such a file was applied before, and the key has since run again. Ages are compared, not times,
+// since the store has its own clock.
+func (b Batch) stale(row Row, to idem.State, record idem.Record) error {
+	const coarseFileTimes = 20 * time.Millisecond
+	if to != idem.Absent || row.Version != "" || b.Saved.IsZero() ||
+		record.Now.Sub(record.Started)+coarseFileTimes >= time.Since(b.Saved) {
+		return nil
+	}
+	return refuse(Conflict, "%s was last tried after this file was saved, so it may have happened since; check again, then save the file anew", quote(record.ID))
+}
+
+// claim refuses a second row about the same thing. Different steps of one key are different things.
+func claim(claimed map[string]map[string]int, r *Report) error {
+	for step, line := range claimed[r.ID] {
+		if step == r.Step || step == "" || r.Step == "" {
+			return refuse(Invalid, "%s is already resolved by line %d", quote(r.ID), line)
+		}
+	}
+	if claimed[r.ID] == nil {
+		claimed[r.ID] = map[string]int{}
+	}
+	claimed[r.ID][r.Step] = r.Line
+	return nil
+}
+
+// ApplyAll applies the rows that [Desk.CheckAll] found ready, and updates their reports. If any
+// row was refused it applies none. It passes over a record that changed since the check, and stops
+// when the store fails or ctx ends.
+func (d Desk) ApplyAll(ctx context.Context, reports []Report) {
+	if Count(reports, Refused) > 0 {
+		return
+	}
+	// Resolving a step changes its record's version, which the next step's row must expect.
+	next := map[idem.Version]idem.Version{}
+	for i := range reports {
+		r := &reports[i]
+		if r.Action != Ready || ctx.Err() != nil {
+			continue
+		}
+		resolution := r.plan.resolution
+		checked := resolution.Version
+		resolution.Version = cmp.Or(next[checked], checked)
+		// An interrupt waits for the write under way, so that its fate is known.
+		record, err := d.apply(context.WithoutCancel(ctx), resolution, r.ID)
+		if _, isRefusal := errors.AsType[*Refusal](err); isRefusal {
+			r.Action, r.Message = Refused, err.Error()
+		} else if err != nil {
+			r.Action, r.Message = InDoubt, err.Error()
+			return
+		} else {
+			r.Action, next[checked] = Resolved, record.Version
+		}
+	}
+}
+
+// Count returns the number of rows that ended in an action.
+func Count(reports []Report, action Action) (n int) {
+	for _, r := range reports {
+		if r.Action == action {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,193 @@
+package desk
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onceward/onceward/idem"
+)
+
+// A Plan is a decision that has been checked against its record.
+type Plan struct {
+	Key        Key // as it was when checked
+	resolution idem.Resolution
+}
+
+// State is what the key, or its step, will become.
+func (p Plan) State() idem.State { return p.resolution.State }
+
+// Step is the step to be resolved, or "" for the whole operation.
+func (p Plan) Step() string { return p.resolution.Step }
+
+// Bare reports a success that will be stored without a reply.
+func (p Plan) Bare() bool { return p.resolution.Reply.Omitted }
+
+// errAlready marks the refusal of a decision that the record already agrees with.
+var errAlready = errors.New("already so")
+
+type alreadyError struct{ error }
+
+func (e alreadyError) Unwrap() []error { return []error{e.error, errAlready} }
+
+// Check changes nothing. The decision must name its record exactly: guessing at a scope could
+// settle another tenant's key.
+func (d Desk) Check(ctx context.Context, decision Decision) (Plan, error) {
+	plan, _, err := d.check(ctx, decision, true)
+	return plan, err
+}
+
+func (d Desk) check(ctx context.Context, decision Decision, suggest bool) (Plan, idem.Record, error) {
+	state, stateErr := decision.state()
+	version, versionErr := parseVersion(decision.Version)
+	note, noteErr := decision.note()
+	if err := cmp.Or(stateErr, versionErr, noteErr); err != nil {
+		return Plan{}, idem.Record{}, err
+	}
+	record, err := d.read(ctx, decision.Ref)
+	if err != nil {
+		return Plan{}, record, err
+	}
+	plan := Plan{Key: summaryOf(record), resolution: idem.Resolution{
+		Name: record.Name, Key: record.Key, Version: record.Version, Step: decision.Step, State: state, Note: note,
+	}}
+	if record.State == idem.Absent {
+		if state == idem.Absent && version != 0 { // with a version, the key is no typing mistake
+			return plan, record, alreadyError{notFound(decision.Ref)}
+		}
+		return plan, record, d.missing(ctx, decision.Ref, suggest)
+	}
+	if err := resolvable(record, decision.Step, state); err != nil {
+		return plan, record, err
+	}
+	if version != 0 && version != record.Version {
+		return plan, record, changed(record.ID)
+	}
+	kind := takes(record.Name)
+	if decision.Step != "" {
+		kind = TakesResult
+	}
+	plan.resolution.Reply, err = decision.reply(state, kind)
+	return plan, record, err
+}
+
+func (d Desk) missing(ctx context.Context, r Ref, suggest bool) error {
+	if !suggest {
+		return notFound(r)
+	}
+	found, err := d.namesakes(ctx, r, idem.Unknown)
+	if err != nil || len(found) == 0 {
+		return cmp.Or(err, notFound(r))
+	}
+	return refuse(NotFound, "the key %s belongs to a scope, route or operation; give that too, or the record's id: %s", quote(r.Key), idsOf(found))
+}
+
+// resolvable says why the record, or its step, cannot be moved to a state.
+func resolvable(record idem.Record, step string, to idem.State) error {
+	what, now := quote(record.ID), record.State
+	if step != "" {
+		i := slices.IndexFunc(record.Steps, func(s idem.StepRecord) bool { return s.Name == step })
+		if i < 0 {
+			return refuse(NotFound, "%s has no step %s; its steps are: %s", what, quote(step), cmp.Or(stepNames(record, ""), "none"))
+		}
+		if record.State == idem.Unknown || record.Steps[i].State == to {
+			what, now = "the step "+quote(step)+" of "+what, record.Steps[i].State
+		}
+	}
+	switch now {
+	case idem.Unknown:
+	case idem.Running:
+		return refuse(Conflict, "%s is running, so it cannot be resolved; if its holder has died, it turns unknown when the lease ends", what)
+	case to:
+		return alreadyError{refuse(Conflict, "%s is already %s, and was left as it is", what, now)}
+	default:
+		return refuse(Conflict, "%s is %s, not unknown, and was left as it is", what, now)
+	}
+	if done := stepNames(record, idem.Succeeded); step == "" && to != idem.Succeeded && done != "" {
+		return refuse(Conflict, "%s cannot be %s, since these steps of it took effect: %s; resolve its unknown steps instead", what, to, done)
+	}
+	return nil
+}
+
+func stepNames(record idem.Record, state idem.State) string {
+	var names []string
+	for _, s := range record.Steps {
+		if state == "" || s.State == state {
+			names = append(names, quote(s.Name))
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func changed(id string) error {
+	return refuse(Conflict, "%s has changed since it was read, and was left as it is", quote(id))
+}
+
+// Apply carries out a plan, unless the record has changed since it was checked.
+func (d Desk) Apply(ctx context.Context, plan Plan) (Key, error) {
+	record, err := d.apply(ctx, plan.resolution, plan.Key.ID)
+	if err != nil {
+		return Key{}, err
+	}
+	return detailOf(record), nil
+}
+
+func (d Desk) apply(ctx context.Context, r idem.Resolution, id string) (idem.Record, error) {
+	record, err := d.Guard.Resolve(ctx, r)
+	switch {
+	case errors.Is(err, idem.ErrChanged):
+		return record, changed(id)
+	case errors.Is(err, idem.ErrInvalid):
+		return record, refuse(Invalid, "%s", Printable(err.Error()))
+	case err != nil:
+		return record, fmt.Errorf("%s may or may not have been resolved, so look at it again: %w", quote(id), err)
+	}
+	record.ID, record.Name, record.Key = id, r.Name, r.Key
+	return record, nil
+}
+
+// Resolve is Check and then Apply.
+func (d Desk) Resolve(ctx context.Context, decision Decision) (Key, error) {
+	plan, err := d.Check(ctx, decision)
+	if err != nil {
+		return Key{}, err
+	}
+	return d.Apply(ctx, plan)
+}
+
+// Void closes a key that has no record, so that it can never run. A key that is void already is no
+// error. Only the decision's Ref, By and Note are read.
+//
+// Voiding a key in the wrong scope would say "it never ran" about one that did. So unless the
+// record is named by its id, Void first walks the store for the same key elsewhere.
+func (d Desk) Void(ctx context.Context, decision Decision) (Key, error) {
+	note, err := decision.note()
+	if err != nil {
+		return Key{}, err
+	}
+	record, err := d.read(ctx, decision.Ref)
+	if err != nil {
+		return Key{}, err
+	}
+	if record.State == idem.Absent {
+		found, err := d.namesakes(ctx, decision.Ref, "")
+		if err != nil {
+			return Key{}, err
+		}
+		if len(found) > 0 {
+			return Key{}, refuse(Conflict, "nothing was voided, since the key %s has a record under a scope, route or operation: %s; if you mean another key, give its scope, or its id: %s",
+				quote(decision.Key), idsOf(found), Printable(record.ID))
+		}
+		id := record.ID
+		if record, err = d.Guard.Void(ctx, record.Name, record.Key, note); err != nil {
+			return Key{}, fmt.Errorf("%s may or may not have been voided, so try again: %w", quote(id), err)
+		}
+	}
+	if record.State != idem.Void {
+		return Key{}, refuse(Conflict, "%s is %s, so it was not voided: only a key with no record can be", quote(record.ID), record.State)
+	}
+	return detailOf(record), nil
+}

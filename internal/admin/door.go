@@ -1,0 +1,95 @@
+package admin
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// The page loads only its own files, is never framed, and cannot turn a string into markup.
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+	"require-trusted-types-for 'script'; trusted-types 'none'"
+
+func withSafeHeaders(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Content-Security-Policy", contentSecurityPolicy)
+		h.Set("X-Frame-Options", "DENY")
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Set("Cross-Origin-Resource-Policy", "same-origin")
+		h.Set("Cross-Origin-Opener-Policy", "same-origin")
+		h.Set("Referrer-Policy", "same-origin")
+		h.Set("Cache-Control", "no-store")
+		next.ServeHTTP(w, r)
+	})
+}
+
+// A door decides who may use the API.
+type door struct {
+	token    []byte // its hash, so that comparing takes the same time for any length; nil if none
+	loopback bool
+	origins  *http.CrossOriginProtection
+}
+
+func newDoor(token string, addr net.Addr) *door {
+	d := &door{origins: http.NewCrossOriginProtection()}
+	if token != "" {
+		d.token = hash(token)
+	}
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		d.loopback = tcp.IP.IsLoopback()
+	}
+	return d
+}
+
+func hash(token string) []byte {
+	sum := sha256.Sum256([]byte(token))
+	return sum[:]
+}
+
+func (d *door) shut() bool { return d.token == nil && !d.loopback }
+
+func (d *door) protect(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case d.fromAnotherSite(r):
+			problem(w, http.StatusForbidden, "forbidden", "another site may not call the admin API")
+		case d.shut():
+			problem(w, http.StatusForbidden, "forbidden", "the admin port listens beyond loopback, so it needs a token: restart the gateway with ONCEWARD_ADMIN_TOKEN set")
+		case d.token == nil && !direct(r):
+			problem(w, http.StatusForbidden, "forbidden", "without a token, the admin API answers only as localhost and not through a proxy: use that name, or set ONCEWARD_ADMIN_TOKEN")
+		case d.token != nil && !d.hasToken(r):
+			w.Header().Set("WWW-Authenticate", `Bearer realm="onceward"`)
+			problem(w, http.StatusUnauthorized, "unauthorized", "send the admin token as Authorization: Bearer TOKEN")
+		default:
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// fromAnotherSite covers reads too: their answers stay hidden, but their timing would not.
+func (d *door) fromAnotherSite(r *http.Request) bool {
+	site := r.Header.Get("Sec-Fetch-Site")
+	return site == "cross-site" || site == "same-site" || d.origins.Check(r) != nil
+}
+
+// direct reports whether the caller named this machine and reached it without a proxy. A page
+// whose DNS name has been pointed at loopback counts as the same origin, but sends its own name.
+func direct(r *http.Request) bool {
+	proxied := slices.ContainsFunc([]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-Ip", "Via"},
+		func(name string) bool { return len(r.Header[name]) > 0 })
+	host := (&url.URL{Host: r.Host}).Hostname()
+	ip, err := netip.ParseAddr(host)
+	return !proxied && (strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback())
+}
+
+func (d *door) hasToken(r *http.Request) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(hash(strings.TrimSpace(token)), d.token) == 1
+}
