@@ -1,0 +1,116 @@
+package idemgrpc
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/grpcwire"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+// An answer is what a keyed call is told: a response or a status, and what became of its key.
+type answer struct {
+	response        any
+	status          *status.Status
+	header, trailer metadata.MD
+	said            outcomehttp.Status
+	replayed        bool
+	pushback        string // overrides the handler's
+}
+
+func (a answer) send(ctx context.Context) (any, error) {
+	trailer := metadata.Join(a.trailer, metadata.MD{grpcwire.Status: {string(a.said)}})
+	if a.replayed {
+		trailer.Set(grpcwire.Replayed, "true")
+	}
+	if a.pushback != "" {
+		trailer.Set(grpcwire.Pushback, a.pushback)
+	}
+	// These fail only when the client has gone, and then the record is all that matters.
+	_ = grpc.SetHeader(ctx, a.header)
+	_ = grpc.SetTrailer(ctx, trailer)
+	return a.response, a.status.Err()
+}
+
+// answer turns the Guard's word into the client's. The handler's own reply goes out only where the
+// record bears it out: a commit can fail after it, and an earlier attempt can still be in doubt.
+func (c *call) answer(result idem.Answer, err error) answer {
+	own := c.last
+	if !result.Ran {
+		own = answer{}
+	}
+	switch {
+	case err == nil && own.said == outcomehttp.Succeeded:
+		return own
+	case err == nil:
+		return replay(result.Reply, replyLost)
+
+	case own.said == "" && errors.Is(err, idem.ErrVoid):
+		return keyVoid.answer()
+	case outcome.IsSettled(err) && own.said == outcomehttp.Rejected:
+		own.pushback = never
+		return own
+	case outcome.IsSettled(err):
+		a := replay(result.Reply, rejectionLost)
+		a.pushback = never
+		return a
+
+	case outcome.Of(err) == outcome.Failed && own.status != nil:
+		// A rejection that could not be stored is not final either.
+		own.said = outcomehttp.NotApplied
+		return own
+	case outcome.Of(err) == outcome.Failed && c.last.said != "":
+		return rolledBack.answer()
+	case outcome.Of(err) == outcome.Failed:
+		return refusal(err).answer()
+	}
+
+	var a answer
+	switch {
+	case own.said == outcomehttp.Unknown:
+		a = own
+		a.status = grpcwire.InDoubt(own.status)
+	case own.said != "", errors.Is(err, idem.ErrUnknown):
+		a = keyUnknown.answer()
+	default:
+		return doubt(err).answer()
+	}
+	if c.method.Tx == nil && c.method.Recover == (idem.Recovery{}) {
+		a.pushback = never // a retry would only hear "unknown" again
+	}
+	return a
+}
+
+// replay answers from a record. If its reply is missing or unreadable, the outcome still stands.
+func replay(stored idem.Reply, lost problem) answer {
+	a, err := reopen(stored.Data, lost.said)
+	if err != nil {
+		a = lost.with(err).answer()
+	}
+	a.replayed = true
+	return a
+}
+
+func reopen(data []byte, said outcomehttp.Status) (answer, error) {
+	if len(data) == 0 {
+		return answer{}, errors.New("it was too large to store, or an operator settled the key")
+	}
+	r, err := decodeReply(data)
+	if err != nil {
+		return answer{}, err
+	}
+	if (r.status == nil) != (said == outcomehttp.Succeeded) {
+		return answer{}, errDamagedReply
+	}
+	a := answer{status: r.status, header: r.header, trailer: r.trailer, said: said}
+	if r.status == nil {
+		a.response, err = r.response()
+	}
+	return a, err
+}

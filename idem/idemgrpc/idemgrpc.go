@@ -1,0 +1,133 @@
+// Package idemgrpc runs a unary gRPC handler once per idempotency key.
+//
+// A client sends the key in the metadata, as idempotency-key. The first call with a key runs, and a
+// duplicate waits for it and gets the same response or rejection. Every keyed reply says what became
+// of the key in the trailer idempotency-status, with the same values as over HTTP. Calls with no key
+// pass through, and so do streams.
+//
+// A handler says what its error means with a mark from package outcome. Without one, the code of its
+// status decides:
+//
+//	InvalidArgument, NotFound, AlreadyExists, FailedPrecondition, OutOfRange   rejected
+//	Unauthenticated, PermissionDenied, Aborted, Unimplemented                  not applied
+//	any other code, a wrapped status, a plain error, a panic                   unknown
+//
+// So after an effect, never return another service's status as it is: wrap it, or call that service
+// through retrygrpc, whose errors count as unknown here.
+package idemgrpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/idem/internal/digest"
+	"github.com/onceward/onceward/internal/grpcwire"
+)
+
+// Name is the operation name of this package's records. Their keys have the parts [key], or
+// [scope, key] under a Scope.
+const Name = "grpc"
+
+// An Interceptor protects the unary methods of a server.
+type Interceptor struct {
+	guard     *idem.Guard
+	opts      Options
+	identity  identity
+	anonymous sync.Once
+}
+
+// New returns an Interceptor that keeps its records through guard.
+func New(guard *idem.Guard, opts Options) (*Interceptor, error) {
+	if guard == nil {
+		return nil, errors.New("idemgrpc: the Guard is nil")
+	}
+	id, err := newIdentity(&opts)
+	if err = cmp.Or(err, opts.validate()); err != nil {
+		return nil, fmt.Errorf("idemgrpc: %w", err)
+	}
+	opts.Methods, opts.Outcomes = maps.Clone(opts.Methods), maps.Clone(opts.Outcomes)
+	opts.Timeout = cmp.Or(opts.Timeout, time.Minute)
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	return &Interceptor{guard: guard, opts: opts, identity: id}, nil
+}
+
+// Unary returns the interceptor for [grpc.ChainUnaryInterceptor]. Put it last: authentication and
+// rate limits before it then apply to replays too, and their refusals claim no key.
+func (i *Interceptor) Unary() grpc.UnaryServerInterceptor { return i.intercept }
+
+func (i *Interceptor) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	method := i.opts.Methods[info.FullMethod]
+	if method.Skip {
+		return handler(ctx, req)
+	}
+	md, _ := metadata.FromIncomingContext(ctx)
+	key, err := grpcwire.KeyOf(md)
+	switch {
+	case err == nil && key == "" && !method.RequireKey, grpcwire.NeedsNoKey(info.FullMethod):
+		return handler(ctx, req)
+	case err != nil:
+		return keyMalformed.with(err).answer().send(ctx)
+	case key == "":
+		return keyMissing.answer().send(ctx)
+	case ctx.Err() != nil:
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	message, ok := asMessage(req)
+	if !ok {
+		return notProtobuf.answer().send(ctx)
+	}
+	who, err := i.identity.callerOf(ctx, md, key)
+	if err != nil {
+		return scopeProblem(err).answer().send(ctx)
+	}
+	if i.identity.byCredentials && who.owner == nil {
+		i.anonymous.Do(func() {
+			i.opts.Logger.WarnContext(ctx, "a keyed gRPC call has no credentials, so whoever knows its key can read its reply; "+
+				`set Scope or Credentials, or Credentials "none" to accept this`, "method", info.FullMethod)
+		})
+	}
+
+	input := canonical(message)
+	h := digest.New()
+	h.String(info.FullMethod)
+	h.Bytes(input)
+	c := call{opts: &i.opts, method: method, name: info.FullMethod, handler: handler, req: req}
+	result, err := i.guard.Do(detached(ctx, i.opts.Timeout), idem.Call{
+		Name: Name, Key: who.key, Fingerprint: h.Sum(), Owner: who.owner, Input: input,
+		Retention: method.Retention, Recover: method.Recover, Tx: method.Tx,
+		Route: info.FullMethod, Scope: who.scope, RequestID: requestID(md),
+		Run: c.run,
+	})
+	return c.answer(result, err).send(ctx)
+}
+
+func asMessage(v any) (proto.Message, bool) {
+	switch m := v.(type) {
+	case proto.Message:
+		return m, true
+	case protoadapt.MessageV1:
+		return protoadapt.MessageV2Of(m), true
+	default:
+		return nil, false
+	}
+}
+
+func requestID(md metadata.MD) string {
+	if ids := md["x-request-id"]; len(ids) > 0 {
+		return ids[0][:min(len(ids[0]), 128)]
+	}
+	return ""
+}

@@ -1,0 +1,51 @@
+package retrygrpc
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/onceward/onceward/internal/grpcwire"
+	"github.com/onceward/onceward/outcome"
+)
+
+// Settle ends the doubt about a call by voiding its key at a server that uses idemgrpc. It returns
+// nil if the call took effect, and a Failed error if it did not and now never will. Otherwise the
+// error is Unknown: the call is still running, the server does not know either, or it could not be asked.
+//
+// Give it the call's credentials, and a context that has not ended with the call.
+func Settle(ctx context.Context, conn grpc.ClientConnInterface, key string, opts ...grpc.CallOption) error {
+	state, err := ask(ctx, conn, grpcwire.VoidMethod, key, opts)
+	if err != nil {
+		return err
+	}
+	err = fmt.Errorf("the key's state is %q", state)
+	switch state {
+	case "succeeded":
+		return nil
+	case "void", "rejected":
+		return outcome.Relayed(outcome.Settled(err))
+	default:
+		return outcome.Uncertain(err)
+	}
+}
+
+// State returns where a key stands at a server that uses idemgrpc: "absent", "running", "succeeded",
+// "rejected", "void" or "unknown". "absent" does not prove that a call failed, since a delayed
+// request can still arrive. [Settle] does.
+func State(ctx context.Context, conn grpc.ClientConnInterface, key string, opts ...grpc.CallOption) (string, error) {
+	return ask(ctx, conn, grpcwire.StatusMethod, key, opts)
+}
+
+func ask(ctx context.Context, conn grpc.ClientConnInterface, method, key string, opts []grpc.CallOption) (string, error) {
+	var state wrapperspb.StringValue
+	if err := conn.Invoke(ctx, method, wrapperspb.String(key), &state, opts...); err != nil {
+		// That the question failed must not pass for an answer to it.
+		s := grpcwire.InDoubt(grpcwire.StatusOf(err, codes.Unknown))
+		return "", &callError{error: outcome.Uncertain(fmt.Errorf("asking about the key: %w", err)), status: s, key: key}
+	}
+	return state.GetValue(), nil
+}
