@@ -66,7 +66,7 @@ func startSentinel(s *Server, c config) error {
 	if err := os.WriteFile(file, []byte(conf), 0o600); err != nil {
 		return err
 	}
-	u.RawQuery = query.Encode()
+	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	s.Addr, s.URL = u.Host, u.String()
 	return s.add(&Node{
 		Addr:  u.Host,

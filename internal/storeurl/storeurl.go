@@ -1,0 +1,102 @@
+// Package storeurl opens a store by its URL. The database drivers are linked in here.
+//
+// No error or log line from this package holds a URL's password.
+package storeurl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/store/memstore"
+)
+
+// openTimeout bounds reaching a server that does not answer.
+const openTimeout = 10 * time.Second
+
+// A Store is an [idem.Store] that owns its connections.
+type Store interface {
+	idem.Store
+	io.Closer
+}
+
+// owned adds Close to a store.
+type owned struct {
+	idem.Store
+	close func() error
+}
+
+func (o owned) Close() error { return o.close() }
+
+// Open opens the store at url, and creates its file or tables if they are missing.
+func Open(ctx context.Context, url string, logger *slog.Logger) (Store, error) {
+	return open(ctx, url, opener{logger: logger})
+}
+
+// OpenExisting is [Open] for an operator's tools: it creates nothing, so a mistyped URL fails.
+func OpenExisting(ctx context.Context, url string, logger *slog.Logger) (Store, error) {
+	return open(ctx, url, opener{logger: logger, existing: true})
+}
+
+// Local reports whether the store at url is out of reach of other machines.
+func Local(url string) bool {
+	scheme := split(url).scheme
+	return scheme == "memory" || scheme == "sqlite"
+}
+
+type opener struct {
+	location
+	params   *params
+	logger   *slog.Logger
+	existing bool
+}
+
+func open(ctx context.Context, url string, o opener) (Store, error) {
+	o.location, o.logger = split(url), cmp.Or(o.logger, slog.Default())
+	store, err := o.open(ctx)
+	if err != nil {
+		return nil, o.explain(fmt.Errorf("cannot open the store %s: %w", Redact(url), err))
+	}
+	return store, nil
+}
+
+func (o opener) open(ctx context.Context) (_ Store, err error) {
+	if o.params, err = parseParams(o.query); err != nil {
+		return nil, err
+	}
+	switch o.scheme {
+	case "memory":
+		return o.memory()
+	case "sqlite":
+		return o.sqlite(ctx)
+	case "redis", "rediss":
+		return o.redis(ctx)
+	case "postgres", "postgresql":
+		return o.postgres(ctx)
+	case "mysql":
+		return o.mysql(ctx)
+	}
+	return nil, errors.New("a store URL starts with sqlite:, memory:, redis://, rediss://, postgres://, postgresql:// or mysql://")
+}
+
+func (o opener) memory() (Store, error) {
+	if o.existing {
+		return nil, errors.New("a memory store is inside its own process: use that process's admin port")
+	}
+	if o.rest != "" && o.rest != "//" {
+		return nil, errors.New("nothing but parameters may follow memory: (for a file, use sqlite:PATH)")
+	}
+	var opts []memstore.Option
+	if n := o.params.count("max_keys", 0, 1); n > 0 {
+		opts = append(opts, memstore.WithMaxKeys(n))
+	}
+	if err := o.params.finish(); err != nil {
+		return nil, err
+	}
+	return owned{memstore.New(opts...), func() error { return nil }}, nil
+}
