@@ -24,9 +24,7 @@ var (
 	schemePattern = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+.-]*):`)
 	// queryPattern matches what stands between credentials and an @ inside a parameter's value.
 	queryPattern = regexp.MustCompile(`^((\[[^\]]*\]|[\w.%-]*)(:\d+)?,?)*(/[^?@]*)?\?\w+=`)
-	// addressPattern matches what could follow credentials, and hardly the end of a parameter.
-	addressPattern = regexp.MustCompile(`^[^&]*(:\d+|/)`)
-	secretName     = regexp.MustCompile(`(?i)pass|pwd|secret|token`)
+	secretName   = regexp.MustCompile(`(?i)pass|pwd|secret|token`)
 )
 
 func split(text string) (l location) {
@@ -42,7 +40,7 @@ func split(text string) (l location) {
 		for strings.Contains(after[end:], "@") && !queryPattern.MatchString(after[end:]) {
 			end += strings.Index(after[end:], "@") + 1
 		}
-		if last := strings.LastIndex(after, "@"); last >= end && addressPattern.MatchString(after[last+1:]) {
+		if last := strings.LastIndex(after, "@"); last >= end && !inParameter(after[end:last]) {
 			end, l.ambiguous = last+1, true
 		}
 		if end > 0 {
@@ -52,6 +50,18 @@ func split(text string) (l location) {
 	}
 	l.rest, l.query, _ = strings.Cut(text, "?")
 	return l
+}
+
+// inParameter reports whether text ends within the value of a credible parameter.
+func inParameter(text string) (ok bool) {
+	_, query, _ := strings.Cut(text, "?")
+	for pair := range strings.SplitSeq(query, "&") {
+		name, _, _ := strings.Cut(pair, "=")
+		if ok = knownName.MatchString(name); secretName.MatchString(name) {
+			return true
+		}
+	}
+	return ok
 }
 
 // unescape decodes %XX. Text with a % that starts no escape was plainly not escaped at all.
@@ -138,7 +148,7 @@ func (l location) explain(err error) error {
 		for _, form := range []string{secret, unescape(secret), url.QueryEscape(unescape(secret))} {
 			// A password that is also the user's name or a word of the message would be given away
 			// by its gaps.
-			if len(form) >= 4 && form != l.user && form != "password" && !strings.Contains(l.scheme+l.rest, form) {
+			if len(form) >= 3 && form != l.user && form != "password" && !strings.Contains(l.scheme+l.rest, form) {
 				text = strings.ReplaceAll(text, form, mask)
 			}
 		}
