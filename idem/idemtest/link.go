@@ -1,0 +1,52 @@
+package idemtest
+
+import (
+	"context"
+
+	"github.com/onceward/onceward/idem"
+)
+
+// A link is one process's way to the store, and is where its faults happen.
+type link struct {
+	store idem.Store
+	p     *Process
+}
+
+func (l link) Insert(ctx context.Context, id string, w idem.Write) (idem.Snapshot, error) {
+	return pass(l.p, true, func() (idem.Snapshot, error) { return l.store.Insert(ctx, id, w) })
+}
+
+func (l link) Get(ctx context.Context, id string) (idem.Snapshot, error) {
+	return pass(l.p, false, func() (idem.Snapshot, error) { return l.store.Get(ctx, id) })
+}
+
+func (l link) Swap(ctx context.Context, id string, old idem.Version, w idem.Write) (idem.Snapshot, error) {
+	return pass(l.p, true, func() (idem.Snapshot, error) { return l.store.Swap(ctx, id, old, w) })
+}
+
+func (l link) Delete(ctx context.Context, id string, old idem.Version) (idem.Snapshot, error) {
+	return pass(l.p, true, func() (idem.Snapshot, error) { return l.store.Delete(ctx, id, old) })
+}
+
+func (l link) List(ctx context.Context, q idem.Query) (idem.Page, error) {
+	return pass(l.p, false, func() (idem.Page, error) { return l.store.List(ctx, q) })
+}
+
+func pass[T any](p *Process, write bool, call func() (T, error)) (T, error) {
+	var none T
+	if p.crashed.Load() || p.disconnected.Load() {
+		return none, errCutOff
+	}
+	crashPoint := func() {
+		if write && p.pointsToCrash.Add(-1) == 0 {
+			p.Crash()
+		}
+	}
+	crashPoint()
+	reply, err := call()
+	crashPoint()
+	if p.repliesToLose.Add(-1) >= 0 {
+		return none, ErrLostReply
+	}
+	return reply, err
+}
