@@ -123,8 +123,8 @@ func (d *decoder) record(maxSteps int) (r record) {
 	r.started = stamp(d.number()) ^ r.created
 	r.fence = stamp(d.number()) ^ r.created
 	r.ended = stamp(d.number())
-	r.lease = time.Duration(d.number()) * time.Millisecond
-	r.retention = time.Duration(d.number()) * time.Millisecond
+	r.lease = d.duration()
+	r.retention = d.duration()
 	r.reply.Status = int(d.number())
 	for _, b := range r.blobs() {
 		*b = d.sized()
@@ -158,6 +158,12 @@ func (d *decoder) upTo(limit int) int {
 		return 0
 	}
 	return int(n)
+}
+
+func (d *decoder) duration() time.Duration {
+	ms := d.number()
+	d.failed = d.failed || ms > uint64(Forever/time.Millisecond)
+	return time.Duration(ms) * time.Millisecond
 }
 
 func (d *decoder) state() State { return storedStates[d.upTo(len(storedStates)-1)] }

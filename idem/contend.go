@@ -25,12 +25,8 @@ func (t *task) contend(ctx context.Context) (Answer, error) {
 	t.watch, c.after = t.guard.watches.join(t.id)
 	defer t.watch.leave()
 
-	// An older sighting is no ground for an answer, but it will do for waiting.
 	if c.after > 0 {
-		if s := t.watch.latest(); s.record != nil && s.err == nil && s.current().decide(&t.asker, s.now) == doWait {
-			c.open = Running
-			c.pause(ctx)
-		}
+		c.joinWaiters(ctx)
 	}
 	for {
 		s, mine, h := c.look(ctx)
@@ -67,6 +63,20 @@ func (t *task) contend(ctx context.Context) (Answer, error) {
 			}
 		default:
 			c.open = Unknown // and whoever made that trip is taking over
+		}
+	}
+}
+
+// joinWaiters spares the store a trip for each newcomer to a running key. A sighting from before the
+// call is no ground for an answer, but it will do for waiting until the next trip is due.
+func (c *contender) joinWaiters(ctx context.Context) {
+	for last := uint64(0); ; {
+		s := c.watch.latest()
+		if s.trip == last || s.trip > c.after || s.err != nil || s.current().decide(&c.asker, s.now) != doWait {
+			return
+		}
+		if c.open, last = Running, s.trip; !c.pause(ctx) {
+			return
 		}
 	}
 }

@@ -184,7 +184,10 @@ func (w *watch) pause(ctx context.Context, after uint64, deadline time.Time) {
 		}
 		w.due = time.Now().Add(poll)
 	}
-	timer := time.NewTimer(min(time.Until(w.due), time.Until(deadline)))
+	if !w.reading && w.due.Before(deadline) {
+		deadline = w.due
+	}
+	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
 	news := w.subscribe()
 	w.shard.mu.Unlock()

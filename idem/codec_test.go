@@ -1,0 +1,117 @@
+package idem
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/hex"
+	"hash/crc32"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+// sampleRecord sets every field, and is what each fixture in testdata must open as.
+func sampleRecord() record {
+	const t0 = 1_800_000_000_000_000
+	return record{
+		state: Unknown, attempt: attempt{0x1122334455667788, 0x0102030405060708}, attempts: 3, retired: 1,
+		doubt: true, asking: true, reported: true, operator: true, business: true, lock: true,
+		created: t0, started: t0 + 1, ended: t0 + 2, fence: t0 + 3, lease: 15 * time.Second, retention: 24 * time.Hour,
+		fingerprint: []byte("fingerprint"), owner: []byte("owner"), input: []byte(`{"amount":450}`),
+		reply: Reply{Data: []byte("reply"), Status: 502, Omitted: true}, code: "declined", message: "the card was declined",
+		route: "POST /payments", scope: "tenant-1", requestID: "req-1", name: "whole",
+		history: []change{{t0 + 2, Unknown, "the lease lapsed", "", ""}, {t0 + 4, Absent, "resolved", "on-call", "checked"}},
+		steps: []record{
+			{name: "a", state: Succeeded, attempt: attempt{5, 5}, attempts: 1, created: t0, reply: Reply{Data: []byte(`"ch_1"`)}},
+			{name: "b", state: Running, doubt: true}, {name: "c", state: Rejected, asking: true}, {name: "d", state: Void, reported: true},
+			{name: "e", state: Absent, operator: true}, {name: "f", state: Unknown, business: true}, {name: "g", state: Unknown, lock: true},
+		},
+	}
+}
+
+func TestEveryStoredFormatOpensWhole(t *testing.T) {
+	want := sampleRecord()
+	for field, value := range reflect.ValueOf(want).Fields() {
+		if value.IsZero() {
+			t.Errorf("the sample leaves out %s", field.Name)
+		}
+	}
+	text, err := os.ReadFile("testdata/record-v1.hex")
+	if err != nil {
+		t.Fatal(err)
+	}
+	data, err := hex.DecodeString(strings.Join(strings.Fields(string(text)), ""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := decode(data); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	if !bytes.Equal(want.encode(), data) {
+		t.Fatal("the encoding changed: raise recordFormat and add a fixture")
+	}
+}
+
+// A downstream has seen these keys, so recovery under a later release must derive the same.
+func TestDownstreamKeysKeepTheirValue(t *testing.T) {
+	if got, want := downstreamKey("op/k", 0x1122334455667788, 1), "75551f0d359b4a0bd2cfdf1814cd2a0a"; got != want {
+		t.Fatalf("got %s, want %s", got, want)
+	}
+}
+
+func TestAnyDamageIsAnError(t *testing.T) {
+	r := sampleRecord()
+	data := r.encode()
+	for i := range data {
+		if _, err := decode(data[:i]); err == nil {
+			t.Fatalf("%d of %d bytes decode", i, len(data))
+		}
+		for bit := range 8 {
+			damaged := bytes.Clone(data)
+			damaged[i] ^= 1 << bit
+			if _, err := decode(damaged); err == nil {
+				t.Fatalf("a flip of bit %d in byte %d goes unseen", bit, i)
+			}
+		}
+	}
+}
+
+func TestTheLargestRecordFitsTheStoreLimit(t *testing.T) {
+	label, message := strings.Repeat("l", maxLabel), strings.Repeat("m", maxMessage)
+	r := sampleRecord()
+	r.name, r.steps, r.input, r.route, r.scope, r.requestID = "", nil, make([]byte, MaxInputSize), label, label, label
+	for range 2 * maxHistory {
+		r = r.noted(change{what: message, by: label, remark: message})
+	}
+	big := make([]byte, MaxResultSize/MaxSteps*2)
+	for i := range MaxSteps {
+		r = r.withStep(label[3:]+hex.EncodeToString([]byte{byte(i)}), record{state: Rejected, code: label, message: message, reply: Reply{Data: big}})
+	}
+	for _, r := range []record{r, r.closed(Succeeded, report{reply: Reply{Data: make([]byte, MaxResultSize)}}, change{})} {
+		data := r.encode()
+		if _, err := decode(data); err != nil || len(data) > MaxRecordSize || len(data) < MaxResultSize {
+			t.Fatalf("%d bytes, %v", len(data), err)
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	for _, r := range []record{sampleRecord(), *absent, record{}.claimed(1)} {
+		data := r.encode()
+		f.Add(data[:len(data)-crc32.Size])
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		// With a good checksum, so that the fuzzer gets past it.
+		r, err := decode(binary.LittleEndian.AppendUint32(bytes.Clone(body), crc32.Checksum(body, castagnoli)))
+		if err != nil {
+			return
+		}
+		view{record: &r, written: 1, now: 1 << 60}.export("op/k", "op", Key{})
+		again, err := decode(r.encode())
+		if err != nil || !reflect.DeepEqual(again, r) {
+			t.Fatalf("%+v came back as %+v, %v", r, again, err)
+		}
+	})
+}
