@@ -1,28 +1,31 @@
 package sqlstore_test
 
 import (
-	"database/sql"
-	"path/filepath"
+	"fmt"
 	"testing"
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/store/sqlstore"
 	"github.com/onceward/onceward/store/storetest"
-	_ "modernc.org/sqlite"
 )
 
 func TestConformance(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) idem.Store {
-		db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "records.db"))
-		if err != nil {
-			t.Fatal(err)
+	each(t, flavours, func(t *testing.T, d *database) {
+		// Settings that the store must not depend on.
+		switch d.flavour {
+		case onPostgres:
+			d = d.with("default_transaction_isolation=serializable&timezone=Pacific/Kiritimati")
+		case onPgx:
+			d = d.with("default_query_exec_mode=exec") // as behind a pooler
+		case onMySQL:
+			d = d.with("time_zone=%27%2B13:00%27&collation=utf8mb4_general_ci&clientFoundRows=true&sql_mode=%27ANSI%27")
 		}
-		t.Cleanup(func() { _ = db.Close() })
-		store, err := sqlstore.New(t.Context(), db, sqlstore.SQLite, sqlstore.Options{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _ = store.Close() })
-		return store
+		tables := 0
+		storetest.Run(t, func(t *testing.T) idem.Store {
+			tables++
+			sub := *d
+			sub.tb = t
+			return sub.openWith(sqlstore.Options{Table: fmt.Sprint("records", tables), Logger: quiet}).Store
+		})
 	})
 }

@@ -22,11 +22,12 @@ const (
 // A dialect describes one database. In its SQL, {table} is the quoted table, {name} the bare name
 // and {now} the present time in microseconds since 1970.
 type dialect struct {
-	quote     string
-	now       string
-	param     func(n int) string
-	openIndex string // makes a listing use the index of running and unknown rows
-	writers   int    // batches in flight at once; zero for no batching
+	quote      string
+	now        string
+	param      func(n int) string
+	openIndex  string // makes a listing use the index of running and unknown rows
+	writers    int    // batches in flight at once; zero for no batching
+	claimLocks bool   // a transaction's claim takes a write lock even on a replay, so a read comes first
 
 	// migrations[i] takes the schema to version i+1. Each statement can be repeated, since MySQL
 	// cannot undo half a migration. One that has been released never changes.

@@ -19,9 +19,10 @@ import (
 var mysqlDialect = dialect{
 	quote: "`",
 	// UNIX_TIMESTAMP(NOW(6)) goes through the session's time zone, and is ambiguous when clocks go back.
-	now:       `TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))`,
-	param:     questionMark,
-	openIndex: "FORCE INDEX (by_state)",
+	now:        `TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))`,
+	param:      questionMark,
+	openIndex:  "FORCE INDEX (by_state)",
+	claimLocks: true,
 	migrations: [][]string{{
 		`CREATE TABLE IF NOT EXISTS {table} (
   id      VARBINARY(2048) NOT NULL PRIMARY KEY,
@@ -203,17 +204,4 @@ func (e *mysqlEngine) sweepOnce(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	return n, bounded(ctx, tx.Commit)
-}
-
-// bounded returns when ctx ends even if end, a COMMIT or ROLLBACK, has not: those take no context,
-// and the MySQL driver waits on a dead connection for as long as TCP does.
-func bounded(ctx context.Context, end func() error) error {
-	done := make(chan error, 1)
-	go func() { done <- end() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -15,11 +15,12 @@ import (
 )
 
 var sqliteDialect = dialect{
-	quote:     `"`,
-	now:       "0", // SQLite would read this machine's clock too, but only to the millisecond
-	param:     questionMark,
-	openIndex: "INDEXED BY {name}_open",
-	writers:   1,
+	quote:      `"`,
+	now:        "0", // SQLite would read this machine's clock too, but only to the millisecond
+	param:      questionMark,
+	openIndex:  "INDEXED BY {name}_open",
+	writers:    1,
+	claimLocks: true,
 	migrations: [][]string{{
 		`CREATE TABLE IF NOT EXISTS {table} (
   id      TEXT NOT NULL PRIMARY KEY,
@@ -115,7 +116,7 @@ func sqliteRow(ctx context.Context, get *sql.Stmt, id string) (table.Row, error)
 	return row, err
 }
 
-// errNoTurn is the end of a wait for another of this process's writers.
+// errNoTurn is the end of a wait for the write lock.
 var errNoTurn = errors.New("another transaction is writing to the database")
 
 // begin starts a transaction that holds the write lock and will sync its commit. It fails at once if
@@ -173,14 +174,22 @@ func (e *sqliteEngine) makeDurable(ctx context.Context, conn *sql.Conn) error {
 	return err
 }
 
-// commit runs work in a transaction, waiting for the write lock.
-func (e *sqliteEngine) commit(ctx context.Context, work func(*sql.Tx) error) error {
-	var tx *sql.Tx
-	var release func()
-	err := persist(ctx, func() (err error) {
+// await is begin, waiting for other processes.
+func (e *sqliteEngine) await(ctx context.Context) (tx *sql.Tx, release func(), err error) {
+	locked := false
+	err = persist(ctx, func() (err error) {
 		tx, release, err = e.begin(ctx)
+		locked = locked || sqlerr.Of(err) == sqlerr.Locked
 		return err
 	})
+	if err != nil && locked && ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w", errNoTurn, err)
+	}
+	return tx, release, err
+}
+
+func (e *sqliteEngine) commit(ctx context.Context, work func(*sql.Tx) error) error {
+	tx, release, err := e.await(ctx)
 	if err != nil {
 		return outcome.NotApplied(err)
 	}

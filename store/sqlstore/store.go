@@ -47,6 +47,7 @@ var _ idem.Store = (*Store)(nil)
 
 // An engine is the part of a Store that differs by database.
 type engine interface {
+	txEngine
 	// read returns the row of id, or one with only Now set.
 	read(ctx context.Context, id string) (table.Row, error)
 	// write makes the calls' changes in one commit, and gives each call its result. Its error is

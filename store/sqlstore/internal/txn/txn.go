@@ -1,0 +1,197 @@
+// Package txn holds the rules of an idem.Transactor: when to wait, start over or settle a commit.
+// Each driver supplies only a [Session].
+package txn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
+	"github.com/onceward/onceward/store/sqlstore/internal/table"
+)
+
+const (
+	// StepTimeout bounds each of the steps around the work: claim, commit and rollback.
+	StepTimeout = 5 * time.Second
+	defaultWait = 10 * time.Second
+	maxRuns     = 30
+)
+
+// ErrEnded reports a transaction that ended under the work's feet, with effects that are not known.
+var ErrEnded = errors.New("the transaction was ended while the operation ran, so its writes may have been committed without a result; an operation must not commit, roll back or change the schema")
+
+// A Session is one transaction, or one savepoint in the caller's.
+type Session interface {
+	// Claim begins the session and asks for the key, without waiting long. If the key is neither
+	// held nor live in the answer, another transaction has it.
+	Claim(ctx context.Context, id string, w idem.Write) (table.Claim, error)
+	// Context adds the transaction to ctx.
+	Context(ctx context.Context) context.Context
+	// Finish writes the record, first undoing the work if asked, and commits. It returns the time
+	// of the write. Its error is marked NotApplied unless the commit may have happened.
+	Finish(ctx context.Context, w idem.Write, undo bool) (int64, error)
+	// Abort undoes whatever was not committed. It is called exactly once, unless Finish succeeded.
+	// It fails only with ErrEnded: a transaction on a broken connection cannot commit.
+	Abort(ctx context.Context) error
+}
+
+// A Runner is an idem.Transactor.
+type Runner struct {
+	Session func() Session
+	Wait    time.Duration
+	// Joined says that sessions are in the caller's transaction, which only the caller can restart.
+	Joined bool
+}
+
+// A doubt is a COMMIT whose reply was lost.
+type doubt struct {
+	write   idem.Write
+	claimed int64
+	err     error
+}
+
+// Transact implements idem.Transactor.
+func (r Runner) Transact(ctx context.Context, id string, claim idem.Write, run func(context.Context, idem.Snapshot) idem.Ending) (idem.Snapshot, error) {
+	snapshot, err := r.transact(ctx, id, claim, run)
+	if err != nil {
+		return idem.Snapshot{}, outcome.Relayed(fmt.Errorf("sqlstore: %w", err))
+	}
+	return snapshot, nil
+}
+
+func (r Runner) transact(ctx context.Context, id string, claim idem.Write, run func(context.Context, idem.Snapshot) idem.Ending) (idem.Snapshot, error) {
+	if err := cmp.Or(table.Check(id, claim), ctx.Err()); err != nil {
+		return idem.Snapshot{}, outcome.NotApplied(err)
+	}
+	claim.TTL = 0 // a claim is seen only if the work commits it, and then it must stay
+	var lost *doubt
+	var last error
+	for runs := 0; ; runs++ {
+		// Asking for the key again also settles a doubt: it is granted only once the earlier
+		// transaction has ended, and then the row says how.
+		s, c, err := r.acquire(ctx, id, claim, lost)
+		if err != nil {
+			return idem.Snapshot{}, err
+		}
+		if snapshot, done, err := lost.settle(&c); done || !c.Held {
+			_ = abort(ctx, s)
+			return snapshot, err
+		}
+		lost = nil
+		if runs == maxRuns {
+			_ = abort(ctx, s)
+			return idem.Snapshot{}, outcome.NotApplied(fmt.Errorf("the transaction was rolled back %d times: %w", runs, last))
+		}
+
+		var end idem.Ending
+		var row table.Row
+		end, row, last = attempt(ctx, s, id, table.Wrote(claim, c.At), run)
+		switch {
+		case last == nil:
+			return row.Snapshot(), nil
+		case errors.Is(last, ErrEnded):
+			return idem.Snapshot{}, outcome.Uncertain(last)
+		case !outcome.IsNotApplied(last):
+			lost = &doubt{write: end.Write, claimed: c.At, err: last}
+		case !sqlerr.Restart(last):
+			return idem.Snapshot{}, last
+		case r.Joined:
+			return idem.Snapshot{}, fmt.Errorf("roll back your transaction and start it over: %w", last)
+		case Pause(ctx, runs+1, 100*time.Millisecond) != nil:
+			return idem.Snapshot{}, outcome.NotApplied(fmt.Errorf("%w: %w", last, ctx.Err()))
+		}
+	}
+}
+
+// settle reads the answer to a claim, and reports whether that ends the call. d may be nil.
+func (d *doubt) settle(c *table.Claim) (snapshot idem.Snapshot, done bool, err error) {
+	switch {
+	case d != nil && c.Version == int64(d.write.Version):
+		own := table.Wrote(d.write, c.Written) // even if it has just expired
+		return own.Snapshot(), true, nil
+	case c.Live():
+		return c.Snapshot(), true, nil
+	case d != nil && (c.Written > d.claimed || d.write.TTL > 0 && c.Now-d.claimed >= d.write.TTL.Microseconds()):
+		return idem.Snapshot{}, true, outcome.Uncertain(fmt.Errorf("the reply to COMMIT was lost, and the key has since expired or been released, so the operation may have taken effect: %w", d.err))
+	}
+	return idem.Snapshot{}, false, nil
+}
+
+// acquire returns a session in which the key is either held or present. While it waits it keeps no
+// connection of its own, so that duplicates cannot use up the pool.
+func (r Runner) acquire(ctx context.Context, id string, claim idem.Write, lost *doubt) (Session, table.Claim, error) {
+	began, wait := time.Now(), cmp.Or(r.Wait, defaultWait)
+	if lost != nil {
+		wait = max(wait, StepTimeout)
+	}
+	for repeat := 0; ; repeat++ {
+		s := r.Session()
+		step, cancel := context.WithTimeout(ctx, StepTimeout)
+		c, err := s.Claim(step, id, claim)
+		cancel()
+		if err == nil && (c.Held || c.Live()) {
+			return s, c, nil
+		}
+		_ = abort(ctx, s)
+
+		busy := err == nil || sqlerr.Of(err) == sqlerr.Locked && !r.Joined
+		again := time.Since(began) < wait
+		if !busy && lost == nil {
+			again = !r.Joined && sqlerr.Of(err).Transient() && time.Since(began) < StepTimeout
+		}
+		if again && Pause(ctx, repeat, 50*time.Millisecond) == nil {
+			continue
+		}
+		switch {
+		case lost != nil:
+			err = outcome.Uncertain(fmt.Errorf("the reply to COMMIT was lost and its fate could not be learnt; call again with the same key: %w", errors.Join(lost.err, err, ctx.Err())))
+		case busy || repeat > 0 && ctx.Err() != nil:
+			err = outcome.Pending(errors.Join(errBusy, ctx.Err()))
+		default:
+			err = outcome.NotApplied(err)
+		}
+		return nil, table.Claim{}, err
+	}
+}
+
+var errBusy = errors.New("gave up waiting for another transaction; call again with the same key")
+
+// attempt runs the work and ends its session. Its error is marked NotApplied if nothing committed.
+func attempt(ctx context.Context, s Session, id string, claimed table.Row, run func(context.Context, idem.Snapshot) idem.Ending) (end idem.Ending, row table.Row, err error) {
+	finished := false
+	defer func() { // also when run panics
+		if finished {
+			return
+		}
+		if ended := abort(ctx, s); ended != nil {
+			err = errors.Join(ended, end.Err)
+		}
+	}()
+	end = run(s.Context(ctx), claimed.Snapshot())
+	switch {
+	case end.Action != idem.Commit && sqlerr.Restart(end.Err):
+		return end, row, outcome.NotApplied(end.Err) // whatever the work made of it, it is no verdict
+	case end.Action == idem.RollBack:
+		return end, table.Row{Now: claimed.Now}, nil
+	}
+	if err := table.Check(id, end.Write); err != nil {
+		return end, row, outcome.NotApplied(err)
+	}
+	// The work is done. Giving up now because the caller has would only make a doubt.
+	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	defer cancel()
+	at, err := s.Finish(step, end.Write, end.Action == idem.CommitRecord)
+	finished = err == nil
+	return end, table.Wrote(end.Write, at), err
+}
+
+func abort(ctx context.Context, s Session) error {
+	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	defer cancel()
+	return s.Abort(step)
+}

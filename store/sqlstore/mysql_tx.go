@@ -1,0 +1,95 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
+	"github.com/onceward/onceward/store/sqlstore/internal/table"
+	"github.com/onceward/onceward/store/sqlstore/internal/txn"
+)
+
+// beginTx turns autocommit off. A deadlock ends a MySQL transaction without telling database/sql, and
+// if the work went on past that error its later statements would each commit.
+func (e *mysqlEngine) beginTx(ctx context.Context, level sql.IsolationLevel) (*sql.Tx, ender, error) {
+	conn, err := e.db.Conn(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var tx *sql.Tx
+	var cancel context.CancelFunc
+	if _, err = conn.ExecContext(ctx, "SET autocommit = 0"); err == nil {
+		tx, cancel, err = beginDetached(ctx, level, conn.BeginTx)
+	}
+	if err != nil {
+		go discard(conn) // it may wait for database/sql's rollback
+		return nil, nil, err
+	}
+	return tx, func(ctx context.Context, commit bool) error {
+		// The driver's own Commit and Rollback take no context.
+		statement := "ROLLBACK"
+		if commit {
+			statement = "COMMIT"
+		}
+		_, err := tx.ExecContext(ctx, statement)
+		go func() {
+			defer cancel()
+			if tx.Rollback() == nil {
+				restore(conn, "SET autocommit = 1")
+			} else {
+				discard(conn) // turning autocommit on would commit whatever is open
+			}
+			_ = conn.Close()
+		}()
+		return err
+	}, nil
+}
+
+func (e *mysqlEngine) claim(ctx context.Context, tx *sql.Tx, id string, w idem.Write) (_ table.Claim, err error) {
+	// One second is the least that MySQL allows. The setting must be put back on a pooled connection,
+	// so nothing here ends with the caller's context, only with the step's time.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), txn.StepTimeout)
+	defer cancel()
+	if _, err := tx.ExecContext(ctx, "SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = 1"); err != nil {
+		return table.Claim{}, err
+	}
+	c, err := e.reserveRow(ctx, tx, id, w)
+	_, restoreErr := tx.ExecContext(ctx, "SET innodb_lock_wait_timeout = @onceward_wait")
+	switch {
+	case sqlerr.Of(err) == sqlerr.Locked:
+		return table.Claim{}, restoreErr
+	case err != nil:
+		return table.Claim{}, err
+	}
+	return c, restoreErr
+}
+
+func (e *mysqlEngine) reserveRow(ctx context.Context, tx *sql.Tx, id string, w idem.Write) (table.Claim, error) {
+	c := &call{change: change{id: id, write: w}}
+	if _, err := tx.StmtContext(ctx, e.reserve).ExecContext(ctx, mysqlArgs(&c.change)...); err != nil {
+		return table.Claim{}, err
+	}
+	// A locking read sees the latest row, whatever the transaction's snapshot.
+	var row table.Row
+	if err := tx.StmtContext(ctx, e.getLocked).QueryRowContext(ctx, id).Scan(row.Fields()...); err != nil {
+		return table.Claim{}, err
+	}
+	switch {
+	case row.Version == int64(w.Version):
+		return table.Claim{Row: table.Row{Now: row.Now}, Held: true, Stored: true, At: row.Written}, nil
+	case row.Live():
+		return table.Claim{Row: row}, nil
+	}
+	wrote, err := mysqlWrite(ctx, tx.StmtContext(ctx, e.revive), c)
+	return table.Claim{Row: row, Held: wrote, Stored: wrote, At: c.row.Written}, err
+}
+
+func (e *mysqlEngine) record(ctx context.Context, tx *sql.Tx, _ table.Claim, ch change) (int64, error) {
+	c := &call{change: ch}
+	wrote, err := mysqlWrite(ctx, tx.StmtContext(ctx, e.swap), c)
+	if err == nil && !wrote {
+		err = txn.ErrEnded
+	}
+	return c.row.Written, err
+}

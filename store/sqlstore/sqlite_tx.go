@@ -1,0 +1,53 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
+	"github.com/onceward/onceward/store/sqlstore/internal/table"
+	"github.com/onceward/onceward/store/sqlstore/internal/txn"
+)
+
+func (e *sqliteEngine) beginTx(ctx context.Context, _ sql.IsolationLevel) (*sql.Tx, ender, error) {
+	tx, release, err := e.await(ctx)
+	return tx, func(_ context.Context, commit bool) error {
+		defer release()
+		if commit {
+			return tx.Commit()
+		}
+		return tx.Rollback()
+	}, err
+}
+
+func (e *sqliteEngine) claim(ctx context.Context, tx *sql.Tx, id string, w idem.Write) (table.Claim, error) {
+	// An interrupted write would roll back all of a transaction that may be the caller's.
+	ctx = context.WithoutCancel(ctx)
+	if _, err := tx.StmtContext(ctx, e.lock).ExecContext(ctx); err != nil {
+		if sqlerr.Of(err) == sqlerr.Locked {
+			err = nil
+		}
+		return table.Claim{}, err
+	}
+	row, err := sqliteRow(ctx, tx.StmtContext(ctx, e.get), id)
+	if err != nil || row.Live() {
+		return table.Claim{Row: row}, err
+	}
+	stmt, at := e.insert, max(row.Now, row.Written+1)
+	if row.Written != 0 {
+		stmt = e.replace
+	}
+	_, err = tx.StmtContext(ctx, stmt).ExecContext(ctx, sqliteArgs(id, w, at)...)
+	return table.Claim{Row: row, Held: true, Stored: true, At: at}, err
+}
+
+func (e *sqliteEngine) record(_ context.Context, tx *sql.Tx, held table.Claim, c change) (int64, error) {
+	at := max(time.Now().UnixMicro(), held.At+1)
+	n, err := affected(tx.Stmt(e.swap).Exec(append(sqliteArgs(c.id, c.write, at), int64(c.old))...))
+	if err == nil && n == 0 {
+		err = txn.ErrEnded
+	}
+	return at, err
+}
