@@ -72,7 +72,7 @@ func charge(b *book, _ *http.Request, in struct {
 	case "requestlost":
 		return reply{lost: true}
 	}
-	answer := ok(object{"id": b.add("ch_", "charge", in.Order, strconv.Itoa(in.Cents)).ID, "last4": last4})
+	answer := ok(object{"id": b.add("ch_", "charge", in.Order, strconv.Itoa(in.Cents)).ID, "order": in.Order, "last4": last4})
 	answer.lost = story == "replylost"
 	return answer
 }

@@ -1,0 +1,37 @@
+package apptest
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/go-rod/rod"
+	"github.com/go-rod/rod/lib/launcher"
+)
+
+// Browser starts headless Chromium from PATH. It skips the test under -short.
+func Browser(t *testing.T) *rod.Browser {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs Chromium")
+	}
+	path, err := exec.LookPath("chromium")
+	if err != nil {
+		t.Fatalf("this test needs Chromium: %v", err)
+	}
+	chromium := launcher.New().Bin(path).Leakless(false).NoSandbox(os.Geteuid() == 0).
+		Set("disable-gpu").Set("disable-quic").Set("disable-component-update")
+	control, err := chromium.Launch()
+	if err != nil {
+		t.Fatal(err)
+	}
+	browser := rod.New().ControlURL(control).NoDefaultDevice()
+	t.Cleanup(func() {
+		chromium.Kill()
+		chromium.Cleanup()
+	})
+	if err := browser.Connect(); err != nil {
+		t.Fatal(err)
+	}
+	return browser
+}
