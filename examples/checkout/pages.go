@@ -1,0 +1,35 @@
+package main
+
+import (
+	"embed"
+	"html/template"
+	"log/slog"
+	"net/http"
+)
+
+//go:embed pages.html static
+var files embed.FS
+
+var pages = template.Must(template.ParseFS(files, "pages.html"))
+
+type page struct {
+	Title, Notice string
+	Refresh       int // seconds until the page reloads
+	OrderID       string
+	Order         Order
+	Purchase      Purchase
+	Card          Card   // given back after a typing mistake
+	Invalid       string // the field with the mistake
+}
+
+func render(w http.ResponseWriter, status int, name string, p page) {
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.Header().Set("Cache-Control", "no-store") // the back button must ask again
+	w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'")
+	w.WriteHeader(status)
+	if err := pages.ExecuteTemplate(w, name, p); err != nil {
+		slog.Debug("render a page", "page", name, "err", err)
+	}
+}
+
+func static() http.Handler { return http.FileServerFS(files) }
