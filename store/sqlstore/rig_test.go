@@ -49,7 +49,7 @@ func (f flavour) dialect() sqlstore.Dialect {
 }
 
 func (f flavour) driver() string {
-	if f == onPostgres {
+	if f.dialect() == sqlstore.Postgres {
 		return "pgx"
 	}
 	return string(f)
@@ -365,4 +365,11 @@ func insert(ctx context.Context, s idem.Store, id string, w idem.Write) error {
 		err = fmt.Errorf("%s holds version %d, want %d", id, got.Version, w.Version)
 	}
 	return err
+}
+
+func (n *node) transactor() idem.Transactor {
+	if n.pgx != nil {
+		return n.pgx.Transactor(pgxstore.TxOptions{})
+	}
+	return n.Transactor(sqlstore.TxOptions{})
 }
