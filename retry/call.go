@@ -69,9 +69,7 @@ func (c *call) record(a attempt) {
 	}
 	c.causes = append(c.causes, a.err)
 	c.advice = adviceOf(a.err)
-	if !outcome.IsPending(a.err) {
-		c.spend(max(c.advice.spent, a.inner, 1) - 1)
-	}
+	c.spend(max(c.advice.spent, a.inner, 1) - 1)
 	switch {
 	case outcome.IsSettled(a.err):
 		c.doubt, c.stale = nil, false
@@ -103,7 +101,8 @@ func (c *call) forbidden(err error) error {
 }
 
 // plan gives the delay after the attempt just recorded, or the reason why no other follows it.
-func (c *call) plan(a attempt) (time.Duration, error) {
+// Paid says that the budget has already been charged for the next attempt.
+func (c *call) plan(a attempt, paid bool) (time.Duration, error) {
 	if reason := c.forbidden(a.err); reason != nil {
 		return 0, reason
 	}
@@ -125,7 +124,7 @@ func (c *call) plan(a attempt) (time.Duration, error) {
 		return 0, reason
 	}
 	// Asking after work that is under way is not load on a failing server.
-	if !outcome.IsPending(a.err) && !c.afford() {
+	if !paid && !outcome.IsPending(a.err) && !c.afford() {
 		return 0, ErrBudget
 	}
 	return delay, nil

@@ -114,7 +114,7 @@ func (h *hedge[T]) failed(a attempt) {
 	h.advice.stop = h.advice.stop || stopped
 	var delay time.Duration
 	if h.reason == nil {
-		delay, h.reason = h.plan(a)
+		delay, h.reason = h.plan(a, h.planned)
 	}
 	h.log(a, delay, h.reason)
 	if h.reason != nil {

@@ -64,7 +64,7 @@ func loop(ctx context.Context, p *Policy, fn func(context.Context) error, firstE
 			return nil
 		}
 		c.record(a)
-		delay, reason := c.plan(a)
+		delay, reason := c.plan(a, false)
 		c.log(a, delay, reason)
 		if reason != nil {
 			return c.fail(reason)

@@ -59,9 +59,9 @@ func (o once) RoundTrip(req *http.Request) (*http.Response, error) {
 
 	s := new(send)
 	s.trace.GetConn = func(string) { s.sought.Store(true) }
-	s.trace.GotConn = func(httptrace.GotConnInfo) {
+	s.trace.GotConn = func(info httptrace.GotConnInfo) {
 		s.gotOne.Store(true)
-		s.guard.beforeSend()
+		s.guard.beforeSend(info.Conn)
 	}
 	write := !SafeMethod(req.Method)
 	bodiless := req.Body == nil || req.Body == http.NoBody

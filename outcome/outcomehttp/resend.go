@@ -2,8 +2,10 @@ package outcomehttp
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
@@ -67,9 +69,14 @@ func (g *resendGuard) arm(ctx context.Context, trace *httptrace.ClientTrace, sta
 	return ctx
 }
 
-func (g *resendGuard) beforeSend() {
-	if g.awaiting.Load() {
-		g.cancel(errResendStopped)
+func (g *resendGuard) beforeSend(conn net.Conn) {
+	if !g.awaiting.Load() {
+		return
+	}
+	g.cancel(errResendStopped)
+	// The new connection may have fallen back to HTTP/1, which writes before it checks.
+	if c, ok := conn.(*tls.Conn); ok && c.ConnectionState().NegotiatedProtocol != "h2" {
+		_ = c.NetConn().Close()
 	}
 }
 

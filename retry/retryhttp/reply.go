@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/onceward/onceward/outcome"
@@ -24,6 +25,7 @@ type lifetime struct {
 	ctx                     context.Context
 	cancel                  context.CancelCauseFunc
 	stopAttempt, stopCaller func() bool
+	detached                atomic.Bool // from the attempt, before that ended
 }
 
 func newLifetime(attempt, caller context.Context) *lifetime {
@@ -39,11 +41,16 @@ func newLifetime(attempt, caller context.Context) *lifetime {
 }
 
 // outliveAttempt reports false if the attempt has already ended the exchange.
-func (l *lifetime) outliveAttempt() bool { return l.stopAttempt == nil || l.stopAttempt() }
+func (l *lifetime) outliveAttempt() bool {
+	if l.stopAttempt == nil || l.stopAttempt() {
+		l.detached.Store(true)
+	}
+	return l.detached.Load()
+}
 
 func (l *lifetime) end() {
-	if l.stopAttempt != nil {
-		l.stopAttempt()
+	l.outliveAttempt()
+	if l.stopCaller != nil {
 		l.stopCaller()
 	}
 	l.cancel(nil)
@@ -61,10 +68,12 @@ func newReply(resp *http.Response, life *lifetime) *reply {
 	if resp.Header == nil {
 		resp.Header = http.Header{}
 	}
-	if resp.Body == nil {
-		resp.Body = http.NoBody
-	}
 	r := &reply{resp: resp, life: life}
+	if resp.Body == nil || resp.Body == http.NoBody {
+		resp.Body = http.NoBody
+		life.end()
+		return r
+	}
 	if conn, ok := resp.Body.(io.ReadWriteCloser); ok && r.upgraded() {
 		resp.Body = struct {
 			io.ReadCloser

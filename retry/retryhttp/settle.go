@@ -183,11 +183,12 @@ func (t *Transport) sendVoid(req *http.Request) (*http.Response, error) {
 }
 
 func (c *call) worthSettling(r *reply, err error) bool {
-	if !c.write || outcome.Of(err) != outcome.Unknown || c.req.Context().Err() != nil {
-		return false
-	}
-	// After a 422 the key's record is another request's, and says nothing of this one.
-	return r == nil || r.resp.StatusCode != http.StatusUnprocessableEntity
+	return c.write && outcome.Of(err) == outcome.Unknown && c.req.Context().Err() == nil && !r.mismatch()
+}
+
+// mismatch reports whether the key's record may be another request's, and so say nothing of this one.
+func (r *reply) mismatch() bool {
+	return r != nil && r.resp.StatusCode == http.StatusUnprocessableEntity
 }
 
 // settle replaces a call's Unknown ending with a definite one, if it can.
@@ -212,7 +213,7 @@ func (c *call) settle(r *reply, doubt error) (*reply, error) {
 	if c.body.reclaim() {
 		p := c.t.policy(ctx)
 		p.Idempotent, p.Breaker = true, nil
-		if stored, err := c.run(p); err == nil || outcome.IsSettled(err) {
+		if stored, err := c.run(p); err == nil || outcome.IsSettled(err) || stored.mismatch() {
 			return stored, err
 		}
 	}
