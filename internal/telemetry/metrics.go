@@ -2,10 +2,7 @@ package telemetry
 
 import (
 	"errors"
-	"maps"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -13,12 +10,9 @@ import (
 	"github.com/onceward/onceward/idem"
 )
 
-// Routes beyond maxRoutes share the label otherRoute, so that the number of series is bounded
-// whatever callers send.
-const (
-	maxRoutes  = 200
-	otherRoute = "other"
-)
+// otherRoute labels requests that match no configured route. Their events carry the caller's own
+// path, which is unbounded and may be secret.
+const otherRoute = "other"
 
 var durationBuckets = []float64{.005, .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60}
 
@@ -83,19 +77,20 @@ type metrics struct {
 	upstreamAttempts                               *prometheus.CounterVec
 	upstreamDuration                               *prometheus.HistogramVec
 
-	mu     sync.Mutex                               // held to add a route
-	routes atomic.Pointer[map[string]*routeMetrics] // copied on write, so that readers take no lock
+	routes map[string]*routeMetrics
+	other  *routeMetrics
 }
 
 // routeMetrics holds one route's series, looked up once.
 type routeMetrics struct {
+	label    string
 	runs     [len(resultNames)]prometheus.Counter
 	refusals [len(reasons)]prometheus.Counter
 	replays  prometheus.Counter
 	duration prometheus.Observer
 }
 
-func newMetrics(registry prometheus.Registerer, version string) *metrics {
+func newMetrics(registry prometheus.Registerer, version string, routes []string) *metrics {
 	auto := promauto.With(registry)
 	counters := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
@@ -127,42 +122,31 @@ func newMetrics(registry prometheus.Registerer, version string) *metrics {
 	for _, r := range []result{succeeded, rejected, notApplied} {
 		m.resolutions.WithLabelValues(resultNames[r])
 	}
-	m.routes.Store(&map[string]*routeMetrics{})
+	m.routes, m.other = map[string]*routeMetrics{}, m.newRoute(otherRoute)
+	for _, pattern := range routes {
+		pattern = strings.Join(strings.Fields(pattern), " ") // as the middleware names it
+		m.routes[pattern] = m.newRoute(pattern)
+	}
 	return m
 }
 
-func (m *metrics) route(name string) *routeMetrics {
-	routes := *m.routes.Load()
-	if r := routes[name]; r != nil {
+// route returns the series of a configured route, or those that all others share.
+func (m *metrics) route(pattern string) *routeMetrics {
+	if r := m.routes[pattern]; r != nil {
 		return r
 	}
-	if r := routes[otherRoute]; r != nil && len(routes) > maxRoutes {
-		return r
-	}
-	return m.addRoute(name)
+	return m.other
 }
 
-// addRoute creates all of a route's series at zero, so that increase() sees the first of each.
-func (m *metrics) addRoute(name string) *routeMetrics {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	routes := *m.routes.Load()
-	if routes[name] == nil && len(routes) >= maxRoutes {
-		name = otherRoute
-	}
-	if r := routes[name]; r != nil {
-		return r
-	}
-	label := strings.ToValidUTF8(name, "\uFFFD") // the client panics on anything else
-	r := &routeMetrics{replays: m.replays.WithLabelValues(label), duration: m.duration.WithLabelValues(label)}
+// newRoute creates all of a route's series at zero, so that increase() sees the first of each.
+func (m *metrics) newRoute(pattern string) *routeMetrics {
+	label := strings.ToValidUTF8(pattern, "\uFFFD") // the client panics on anything else
+	r := &routeMetrics{label: label, replays: m.replays.WithLabelValues(label), duration: m.duration.WithLabelValues(label)}
 	for i, outcome := range resultNames {
 		r.runs[i] = m.runs.WithLabelValues(label, outcome)
 	}
 	for i, reason := range reasons {
 		r.refusals[i] = m.refusals.WithLabelValues(label, reason.name)
 	}
-	routes = maps.Clone(routes)
-	routes[name] = r
-	m.routes.Store(&routes)
 	return r
 }

@@ -122,14 +122,12 @@ func ended(span trace.Span, status int, header http.Header) {
 }
 
 // annotate adds a Guard's event to the request's span.
-func annotate(ctx context.Context, e idem.Event) {
+func annotate(ctx context.Context, e idem.Event, route string) {
 	span := trace.SpanFromContext(ctx)
 	if !span.IsRecording() {
 		return
 	}
-	if e.Route != "" {
-		span.SetAttributes(attribute.String("onceward.route", strings.ToValidUTF8(e.Route, "")))
-	}
+	span.SetAttributes(attribute.String("onceward.route", route))
 	var attrs []attribute.KeyValue
 	if e.State != "" {
 		attrs = append(attrs, attribute.String("onceward.state", string(e.State)))

@@ -21,6 +21,7 @@ import (
 // Options configure a [Telemetry].
 type Options struct {
 	Version string       // of the binary
+	Routes  []string     // the configured patterns; they alone become labels
 	Logger  *slog.Logger // default slog.Default()
 }
 
@@ -42,7 +43,7 @@ func New(ctx context.Context, opts Options) (*Telemetry, error) {
 		census:   newCensus(),
 	}
 	t.history.since = time.Now()
-	t.metrics = newMetrics(t.registry, opts.Version)
+	t.metrics = newMetrics(t.registry, opts.Version, opts.Routes)
 	t.registry.MustRegister(t.census, collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	var err error
@@ -57,7 +58,7 @@ func (t *Telemetry) Observe(ctx context.Context, e idem.Event) {
 	if t == nil {
 		return
 	}
-	route := t.metrics.route(cmp.Or(e.Route, e.Name))
+	route := t.metrics.route(e.Route)
 	switch e.Kind {
 	case idem.EventRan:
 		r := resultOf(e.State)
@@ -85,7 +86,7 @@ func (t *Telemetry) Observe(ctx context.Context, e idem.Event) {
 		t.metrics.storeErrors.Inc()
 	}
 	if t.tracing != nil {
-		annotate(ctx, e)
+		annotate(ctx, e, route.label)
 	}
 }
 
