@@ -174,7 +174,6 @@ func (s *server) resolve(r *http.Request) (desk.Key, error) {
 		return desk.Key{}, err
 	}
 	s.Telemetry.Resolved(plan.State())
-	s.Logger.Info("an operator resolved a key", "id", key.ID, "step", plan.Step(), "state", plan.State(), "by", decision.By, "note", decision.Note)
 	return key, nil
 }
 

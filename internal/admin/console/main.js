@@ -83,7 +83,7 @@ function renderDetail(key, notice) {
     close: link({ id: "" }),
     reload: loadDetail,
     resolved(after) {
-      if (currentView().id === after.id) renderDetail(after, after.state === "absent" ? "Saved. The key is free." : "Saved.");
+      if (currentView().id === after.id) renderDetail(after, "Saved.");
       loadOverview();
       loadList();
     },

@@ -133,7 +133,7 @@ func notJSON(err error) error {
 func (d *Decision) setJSON(name string, value json.RawMessage) error {
 	var text string
 	switch first := value[0]; {
-	case name == "" || first == 'n':
+	case name == "" || first == 'n' && name != "result":
 		return nil
 	case first == '"' && name != "result":
 		if err := json.Unmarshal(value, &text); err != nil {

@@ -42,7 +42,7 @@ func (d Desk) List(ctx context.Context, q Query) (Listing, error) {
 			walks = []idem.State{idem.Unknown, ""}
 		}
 		for _, r := range []Ref{{Operation: q.Operation, Scope: q.Scope, Key: q.Search}, {ID: q.Search}} {
-			if record, err := d.read(ctx, r); err == nil && record.State != idem.Absent {
+			if record, err := d.read(ctx, r); err == nil && record.Version != 0 {
 				c.add(summaryOf(record))
 			}
 		}

@@ -47,7 +47,7 @@ func (r Ref) locate() (name string, key idem.Key, err error) {
 			return "", key, refuse(Invalid, "%s is not a record's id, which looks like http/order-17", quote(r.ID))
 		}
 		is := refOf(name, key)
-		if r.Key != "" && r.sentKey() != is.Key || r.Scope != "" && r.Scope != is.Scope || r.Operation != "" && r.Operation != name {
+		if r.Key != "" && !r.hasKeyOf(name, key) || r.Scope != "" && r.Scope != is.Scope || r.Operation != "" && r.Operation != name {
 			return "", key, refuse(Invalid, "the id %s is of another key, scope or operation than the one given with it", quote(r.ID))
 		}
 		return name, key, nil
@@ -56,6 +56,9 @@ func (r Ref) locate() (name string, key idem.Key, err error) {
 		return "", key, refuse(Invalid, "the key is missing")
 	}
 	name = cmp.Or(r.Operation, idemhttp.Name)
+	if name == grpcName {
+		r.Route = "" // the method is only a label
+	}
 	if !r.HasParts() {
 		return name, idemhttp.RecordKey(r.Scope, r.Route, r.sentKey()), nil
 	}
@@ -78,7 +81,14 @@ func (r Ref) sentKey() string {
 	return r.Key
 }
 
-// read returns the record that r names exactly, with the state absent if there is none.
+// hasKeyOf compares keys alone, whatever their scope, route or operation.
+func (r Ref) hasKeyOf(name string, key idem.Key) bool {
+	_, _, stored := idemhttp.SplitKey(idemhttp.RecordKey("", "", r.sentKey())) // a long key is kept as a hash
+	return refOf(name, key).Key == stored || strings.Join(key.Parts(), "/") == r.Key
+}
+
+// read returns the record that r names exactly. It has no version if there is none; a key that an
+// operator freed is absent, but has one, and its history.
 func (d Desk) read(ctx context.Context, r Ref) (idem.Record, error) {
 	name, key, err := r.locate()
 	if err != nil {
@@ -93,11 +103,10 @@ func (d Desk) read(ctx context.Context, r Ref) (idem.Record, error) {
 	case err != nil:
 		return record, err
 	}
-	record.Name, record.Key = name, key
 	// A listing shows a route for header keys too, so people name it.
-	if record.State == idem.Absent && r.ID == "" && r.Route != "" {
+	if record.Version == 0 && r.ID == "" && r.Route != "" {
 		other, err := d.read(ctx, Ref{Operation: r.Operation, Scope: r.Scope, Key: r.Key})
-		if err != nil || other.State != idem.Absent && other.Route == r.Route {
+		if err != nil || other.Version != 0 && other.Route == r.Route {
 			return other, err
 		}
 	}
@@ -112,7 +121,6 @@ func (d Desk) namesakes(ctx context.Context, r Ref, state idem.State) ([]idem.Re
 		return nil, nil
 	}
 	var found []idem.Record
-	key := r.sentKey()
 	for record, err := range d.Guard.List(ctx, idem.Filter{State: state, Name: r.Operation}) {
 		if errors.Is(err, idem.ErrUnreadable) {
 			continue
@@ -120,7 +128,7 @@ func (d Desk) namesakes(ctx context.Context, r Ref, state idem.State) ([]idem.Re
 			return nil, err
 		}
 		is := refOf(record.Name, record.Key)
-		same := is.Key == key || record.ID == r.Key || slices.Equal(record.Key.Parts(), []string{key})
+		same := r.hasKeyOf(record.Name, record.Key) || record.ID == r.Key
 		if same && (r.Scope == "" || r.Scope == is.Scope) && (r.Route == "" || r.Route == record.Route) &&
 			!slices.ContainsFunc(found, func(f idem.Record) bool { return f.ID == record.ID }) {
 			if found = append(found, record); len(found) == enough {
@@ -146,7 +154,7 @@ func (d Desk) Get(ctx context.Context, r Ref) (Key, error) {
 	if err != nil {
 		return Key{}, err
 	}
-	if record.State == idem.Absent {
+	if record.Version == 0 {
 		return Key{}, notFound(r)
 	}
 	return detailOf(record), nil
@@ -172,5 +180,5 @@ func (d Desk) Find(ctx context.Context, r Ref) (Key, error) {
 }
 
 func notFound(r Ref) error {
-	return refuse(NotFound, "there is no record of %s: it was never seen, had no effect, was freed or has expired", quote(cmp.Or(r.ID, r.Key)))
+	return refuse(NotFound, "there is no record of %s: it was never seen, was not applied, or has expired", quote(cmp.Or(r.ID, r.Key)))
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome"
 )
 
 // A Plan is a decision that has been checked against its record.
@@ -54,10 +55,7 @@ func (d Desk) check(ctx context.Context, decision Decision, suggest bool) (Plan,
 	plan := Plan{Key: summaryOf(record), resolution: idem.Resolution{
 		Name: record.Name, Key: record.Key, Version: record.Version, Step: decision.Step, State: state, Note: note,
 	}}
-	if record.State == idem.Absent {
-		if state == idem.Absent && version != 0 { // with a version, the key is no typing mistake
-			return plan, record, alreadyError{notFound(decision.Ref)}
-		}
+	if record.Version == 0 {
 		return plan, record, d.missing(ctx, decision.Ref, suggest)
 	}
 	if err := resolvable(record, decision.Step, state); err != nil {
@@ -69,6 +67,9 @@ func (d Desk) check(ctx context.Context, decision Decision, suggest bool) (Plan,
 	kind := takes(record.Name)
 	if decision.Step != "" {
 		kind = TakesResult
+		if state == idem.Succeeded && len(decision.Body) == 0 {
+			return plan, record, refuse(Invalid, "the operation cannot go on without the step's result; give it as JSON, or null if nothing reads it")
+		}
 	}
 	plan.resolution.Reply, err = decision.reply(state, kind)
 	return plan, record, err
@@ -91,6 +92,9 @@ func resolvable(record idem.Record, step string, to idem.State) error {
 	if step != "" {
 		i := slices.IndexFunc(record.Steps, func(s idem.StepRecord) bool { return s.Name == step })
 		if i < 0 {
+			if to == idem.Absent && freed(record, step) {
+				return alreadyError{refuse(Conflict, "the step %s of %s is already absent", quote(step), what)}
+			}
 			return refuse(NotFound, "%s has no step %s; its steps are: %s", what, quote(step), cmp.Or(stepNames(record, ""), "none"))
 		}
 		if record.State == idem.Unknown || record.Steps[i].State == to {
@@ -110,6 +114,13 @@ func resolvable(record idem.Record, step string, to idem.State) error {
 		return refuse(Conflict, "%s cannot be %s, since these steps of it took effect: %s; resolve its unknown steps instead", what, to, done)
 	}
 	return nil
+}
+
+// freed reports whether the timeline shows that a step, which the record no longer has, was freed.
+func freed(record idem.Record, step string) bool {
+	return slices.ContainsFunc(record.History, func(c idem.Change) bool {
+		return strings.HasPrefix(c.What, "step "+step+" resolved as absent")
+	})
 }
 
 func stepNames(record idem.Record, state idem.State) string {
@@ -142,20 +153,12 @@ func (d Desk) apply(ctx context.Context, r idem.Resolution, id string) (idem.Rec
 		return record, changed(id)
 	case errors.Is(err, idem.ErrInvalid):
 		return record, refuse(Invalid, "%s", Printable(err.Error()))
+	case outcome.Of(err) == outcome.Failed:
+		return record, fmt.Errorf("%s was not resolved: %w", quote(id), err)
 	case err != nil:
 		return record, fmt.Errorf("%s may or may not have been resolved, so look at it again: %w", quote(id), err)
 	}
-	record.ID, record.Name, record.Key = id, r.Name, r.Key
 	return record, nil
-}
-
-// Resolve is Check and then Apply.
-func (d Desk) Resolve(ctx context.Context, decision Decision) (Key, error) {
-	plan, err := d.Check(ctx, decision)
-	if err != nil {
-		return Key{}, err
-	}
-	return d.Apply(ctx, plan)
 }
 
 // Void closes a key that has no record, so that it can never run. A key that is void already is no
@@ -177,7 +180,7 @@ func (d Desk) Void(ctx context.Context, decision Decision) (Key, error) {
 		if err != nil {
 			return Key{}, err
 		}
-		if len(found) > 0 {
+		if found = slices.DeleteFunc(found, func(r idem.Record) bool { return r.State == idem.Absent }); len(found) > 0 {
 			return Key{}, refuse(Conflict, "nothing was voided, since the key %s has a record under a scope, route or operation: %s; if you mean another key, give its scope, or its id: %s",
 				quote(decision.Key), idsOf(found), Printable(record.ID))
 		}

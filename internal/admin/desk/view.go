@@ -108,7 +108,7 @@ var meanings = map[idem.State]string{
 	idem.Succeeded: "It took effect. Retries are answered from this record.",
 	idem.Rejected:  "It had no effect and never will. Retries get the same refusal.",
 	idem.Void:      "It was closed before it ran, and cannot run while this record lasts.",
-	idem.Absent:    "The next request with this key runs.",
+	idem.Absent:    "The key is free: the next request with it runs.",
 }
 
 func summaryOf(r idem.Record) Key {
