@@ -1,0 +1,115 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/admin/desk"
+	"github.com/onceward/onceward/internal/storeurl"
+	"github.com/onceward/onceward/internal/telemetry"
+)
+
+func init() { subcommands = append(subcommands, newKeysCommand) }
+
+// keysOptions are the flags that every keys command has.
+type keysOptions struct {
+	store string
+	json  bool
+}
+
+func newKeysCommand() *cobra.Command {
+	opts := &keysOptions{}
+	cmd := &cobra.Command{
+		Use:   "keys",
+		Short: "Find, inspect and settle keys",
+		Long: `Find, inspect and settle the keys in a store: those of the gateway and the
+middleware, and those of Ops in programs that use the library. These commands
+talk to the store itself, so they work whether or not a gateway is running.`,
+		Example: `  onceward keys list --state unknown
+  onceward keys show order-17
+  onceward keys resolve order-17 --as succeeded --status 201 --body '{"id":"pay_9"}' --note 'in the ledger'`,
+		Args: keysArgs(cobra.NoArgs),
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.PersistentFlags().StringVar(&opts.store, "store", "", "the store's `URL` (default $ONCEWARD_STORE, or sqlite:onceward.db)")
+	cmd.PersistentFlags().BoolVar(&opts.json, "json", false, "print JSON, one object on each line")
+	cmd.AddCommand(newKeysListCommand(opts), newKeysShowCommand(opts), newKeysResolveCommand(opts), newKeysVoidCommand(opts))
+	return cmd
+}
+
+// withDesk opens the store, which must exist: an empty new one would say that nothing is unknown.
+func (o *keysOptions) withDesk(cmd *cobra.Command, work func(desk.Desk) error) error {
+	if cmd.Flags().Changed("store") && o.store == "" {
+		return usageError{errors.New("--store is empty")}
+	}
+	logger, err := telemetry.NewLogger(cmd.ErrOrStderr(), "text", "error")
+	if err != nil {
+		return err
+	}
+	store, err := storeurl.OpenExisting(cmd.Context(), cmp.Or(o.store, os.Getenv("ONCEWARD_STORE"), "sqlite:onceward.db"), logger)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return work(desk.Desk{Guard: idem.New(store, idem.Options{Logger: logger})})
+}
+
+func keysArgs(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := check(cmd, args); err != nil {
+			return usageError{err}
+		}
+		return nil
+	}
+}
+
+const keyHelp = `KEY is the key as the client sent it. Add --scope if the gateway scopes its keys,
+and --route if the key came from a body, a form or the path. For an Op, give
+--operation and the key's parts. Or name any record by the --id that show prints.`
+
+func addRefFlags(cmd *cobra.Command, ref *desk.Ref) {
+	cmd.Flags().StringVar(&ref.ID, "id", "", "the record's `ID`, in place of KEY")
+	cmd.Flags().StringVar(&ref.Scope, "scope", "", "the `TENANT` that the key belongs to")
+	cmd.Flags().StringVar(&ref.Route, "route", "", "the `PATTERN` of the route that took the key from a body, form or path")
+	cmd.Flags().StringVar(&ref.Operation, "operation", "", "the `NAME` of an Op, or grpc")
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+}
+
+// setKey completes ref from the arguments.
+func setKey(ref *desk.Ref, args []string) error {
+	switch {
+	case len(args) == 0 && ref.ID == "":
+		return usageError{errors.New("give a KEY or --id")}
+	case len(args) == 1:
+		ref.Key = args[0]
+	case len(args) > 1 && ref.HasParts():
+		ref.Key = idem.NewKey(args...).String()
+	case len(args) > 1:
+		return usageError{fmt.Errorf("give one KEY, not %d; only an --operation's key has several parts", len(args))}
+	}
+	return nil
+}
+
+func addNoteFlags(cmd *cobra.Command, decision *desk.Decision) {
+	cmd.Flags().StringVar(&decision.Note, "note", "", "the `TEXT` to keep with the record, such as how you know")
+	cmd.Flags().StringVar(&decision.By, "by", "", "the `NAME` to keep with the record (default user@host)")
+}
+
+func operatorName() string {
+	name := "someone"
+	if u, err := user.Current(); err == nil {
+		name = u.Username
+	}
+	host, _ := os.Hostname() // the name alone will do
+	return cmp.Or(os.Getenv("SUDO_USER"), name) + "@" + host
+}
+
+func completeWith(cmd *cobra.Command, flag string, values ...string) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
+}

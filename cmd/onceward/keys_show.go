@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/admin/desk"
+	"github.com/onceward/onceward/internal/storeurl"
+)
+
+func newKeysShowCommand(opts *keysOptions) *cobra.Command {
+	var ref desk.Ref
+	cmd := &cobra.Command{
+		Use:   "show KEY",
+		Short: "Show a key's record and timeline",
+		Long: "Show a key's record, its timeline and its stored reply.\n\n" + keyHelp +
+			"\nIf KEY alone names no record, the whole store is searched for it.",
+		Example: `  onceward keys show order-17
+  onceward keys show --operation create_ticket user-4 req-91`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := setKey(&ref, args); err != nil {
+				return err
+			}
+			return opts.withDesk(cmd, func(d desk.Desk) error {
+				key, err := d.Find(cmd.Context(), ref)
+				if err != nil {
+					return err
+				}
+				if opts.json {
+					return desk.WriteJSON(cmd.OutOrStdout(), key)
+				}
+				if err := desk.WriteDetail(cmd.OutOrStdout(), key); err != nil || key.State != idem.Unknown {
+					return err
+				}
+				return writeNextCommands(cmd.OutOrStdout(), key, opts.store)
+			})
+		},
+	}
+	addRefFlags(cmd, &ref)
+	return cmd
+}
+
+// writeNextCommands prints the commands that resolve key, bound to the version just shown.
+func writeNextCommands(w io.Writer, key desk.Key, store string) error {
+	command := "onceward keys resolve"
+	if store != "" && storeurl.Redact(store) == store {
+		command += " --store " + desk.ShellWord(store)
+	} else if store != "" {
+		command += " --store URL" // it holds a password
+	}
+	command += " --id " + desk.ShellWord(key.ID) + " --version " + key.Version
+	takes := key.Takes
+	for _, step := range key.Steps {
+		if step.State == idem.Unknown {
+			command, takes = command+" --step "+desk.ShellWord(step.Name), desk.TakesResult
+			break
+		}
+	}
+	var succeeded, rejected string
+	switch takes {
+	case desk.TakesReply:
+		succeeded, rejected = " --status 200 --body '{...}'", " --status 400 --body '{...}'"
+	case desk.TakesResult:
+		succeeded = " --result '{...}'"
+	}
+	var b strings.Builder
+	for _, choice := range [][2]string{
+		{"If it happened", "succeeded" + succeeded},
+		{"If it was refused, for good", "rejected" + rejected},
+		{"If it did not happen and is not still on its way, so that a retry may run", "absent"},
+	} {
+		fmt.Fprintf(&b, "\n%s:\n  %s --as %s --note '...'\n", choice[0], command, choice[1])
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onceward/onceward/internal/admin/desk"
+)
+
+func newKeysVoidCommand(opts *keysOptions) *cobra.Command {
+	var decision desk.Decision
+	cmd := &cobra.Command{
+		Use:   "void KEY",
+		Short: "Close a key that never ran, so that it never will",
+		Long: `Close a key that has no record, so that a request that arrives late is refused.
+The key stays void for 24 hours. If it has a record, nothing changes, and the
+command fails and names the state.
+
+` + keyHelp,
+		Example: `  onceward keys void order-17 --note 'the customer cancelled'`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := setKey(&decision.Ref, args); err != nil {
+				return err
+			}
+			decision.By = cmp.Or(decision.By, operatorName())
+			return opts.withDesk(cmd, func(d desk.Desk) error {
+				key, err := d.Void(cmd.Context(), decision)
+				if err != nil {
+					return err
+				}
+				if opts.json {
+					return desk.WriteJSON(cmd.OutOrStdout(), key)
+				}
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is void until %s.\n", desk.Printable(key.ID), desk.FormatTime(key.Expires))
+				switch {
+				case decision.Route != "":
+					cmd.PrintErrln("This covers a key that the route takes from the body, a form or the path. For one sent in the header, leave --route out.")
+				case decision.ID == "" && decision.Scope == "" && !decision.HasParts():
+					cmd.PrintErrln("This covers a key sent in the header, with no scope. Any other needs --scope or --route.")
+				}
+				return err
+			})
+		},
+	}
+	addRefFlags(cmd, &decision.Ref)
+	addNoteFlags(cmd, &decision)
+	return cmd
+}
