@@ -1,0 +1,69 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onceward/onceward/internal/config"
+	"github.com/onceward/onceward/internal/gateway"
+	"github.com/onceward/onceward/internal/storeurl"
+)
+
+func init() { subcommands = append(subcommands, newCheckCommand) }
+
+func newCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Validate a gateway's settings and probe its store",
+		Long: `Read the settings as "onceward gateway" would, show the routes, claim and free a
+key in the store, and try each upstream. An upstream that is down is only a warning.
+
+The exit status is 2 if the settings are wrong, and 1 if the store or a JWT key is unusable.`,
+		Example: `  onceward check --config onceward.yaml
+  onceward check --config onceward.yaml --offline`,
+		Args: flagsOnly,
+	}
+	flags := config.AddFlags(cmd.Flags())
+	offline := cmd.Flags().Bool("offline", false, "only validate the settings: connect to nothing")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, log, err := loadSettings(cmd, flags)
+		if err != nil {
+			return err
+		}
+		report := func(verdict, format string, args ...any) {
+			_, _ = fmt.Fprintf(cmd.OutOrStdout(), "%-8s %s\n", verdict, fmt.Sprintf(format, args...))
+		}
+		report("ok", "settings: listen on %s; lease %v, wait %v, retention %v, timeout %v", cfg.Listen, cfg.Lease, cfg.Wait, cfg.Retention, cfg.Timeout)
+		for _, r := range cfg.Routes {
+			report("ok", "route %s: %s", r.Match.Text, cfg.Describe(r))
+		}
+		if storeurl.Local(string(cfg.Store)) {
+			report("warning", localStoreWarning)
+		}
+		if *offline {
+			return nil
+		}
+
+		ctx := cmd.Context()
+		store, err := openWritableStore(ctx, cfg, log)
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		report("ok", "store %s takes writes", storeurl.Redact(string(cfg.Store)))
+		g, err := gateway.New(ctx, cfg, gateway.Options{Store: store, Logger: log})
+		if err != nil {
+			return err
+		}
+		for i, err := range g.ProbeUpstreams(ctx) {
+			if err != nil {
+				report("warning", "upstream %s: %v", cfg.Upstreams[i], err)
+			} else {
+				report("ok", "upstream %s answers", cfg.Upstreams[i])
+			}
+		}
+		return g.Guard().Close(ctx)
+	}
+	return cmd
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/onceward/onceward/internal/admin"
+	"github.com/onceward/onceward/internal/config"
+	"github.com/onceward/onceward/internal/gateway"
+	"github.com/onceward/onceward/internal/storeurl"
+	"github.com/onceward/onceward/internal/telemetry"
+)
+
+func init() { subcommands = append(subcommands, newGatewayCommand) }
+
+func newGatewayCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "gateway",
+		Short: "Protect a service in any language from repeated requests",
+		Long: `Run a reverse proxy in front of a service. A POST, PUT, PATCH or DELETE with an
+Idempotency-Key header reaches the service once, and a repeat gets the first reply.
+Other requests stream through.`,
+		Example: `  onceward gateway --upstream http://127.0.0.1:9000
+  onceward gateway --config onceward.yaml --admin 127.0.0.1:8081`,
+		Args: flagsOnly,
+	}
+	flags := config.AddFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		cfg, log, err := loadSettings(cmd, flags)
+		if err != nil {
+			return err
+		}
+		return runGateway(cmd.Context(), cfg, log)
+	}
+	return cmd
+}
+
+func flagsOnly(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return usageError{fmt.Errorf("%s takes only flags, such as --upstream URL or --config FILE", cmd.Name())}
+	}
+	return nil
+}
+
+// loadSettings finds every mistake that can be found before anything is opened.
+func loadSettings(cmd *cobra.Command, flags *config.Flags) (config.Config, *slog.Logger, error) {
+	cfg, err := flags.Load()
+	if err == nil {
+		err = gateway.Validate(cfg)
+	}
+	if err == nil && cfg.AdminToken != "" {
+		err = admin.CheckToken(string(cfg.AdminToken))
+	}
+	if err != nil {
+		return cfg, nil, usageError{err}
+	}
+	log, err := telemetry.NewLogger(cmd.ErrOrStderr(), string(cfg.Log.Format), string(cfg.Log.Level))
+	return cfg, log, err
+}
+
+// openWritableStore opens the store and shows that a key can be claimed in it.
+func openWritableStore(ctx context.Context, cfg config.Config, log *slog.Logger) (storeurl.Store, error) {
+	store, err := storeurl.Open(ctx, string(cfg.Store), log)
+	if err != nil {
+		return nil, err
+	}
+	if err := gateway.ProbeStore(ctx, store); err != nil {
+		_ = store.Close() // the probe's error is the one to report
+		return nil, fmt.Errorf("cannot write to the store %s: %w", storeurl.Redact(string(cfg.Store)), err)
+	}
+	return store, nil
+}
+
+const localStoreWarning = "the store is local to this machine: gateways elsewhere would not share its keys, and each could run the same request"
+
+func runGateway(ctx context.Context, cfg config.Config, log *slog.Logger) error {
+	slog.SetDefault(log) // what libraries print takes the same format
+	// A signal ends ctx. Everything but the listener must outlast that, until closing is done.
+	life, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+
+	ln, err := net.Listen("tcp", string(cfg.Listen))
+	if err != nil {
+		return err
+	}
+	defer ln.Close()
+	store, err := openWritableStore(ctx, cfg, log)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	tel, err := telemetry.New(life, telemetry.Options{Version: buildVersion(), Logger: log})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		end()
+		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		if err := tel.Close(flush); err != nil {
+			log.Warn("some spans were not exported", "error", err)
+		}
+	}()
+	g, err := gateway.New(life, cfg, gateway.Options{Store: store, Logger: log, Telemetry: tel})
+	if err != nil {
+		return err
+	}
+
+	facts := []any{"url", g.Scheme() + "://" + ln.Addr().String()}
+	if cfg.Admin != "" {
+		server, err := serveAdmin(cfg, g, tel, log)
+		if err != nil {
+			return fmt.Errorf("admin port: %w", err)
+		}
+		defer server.Close()
+		go tel.Watch(life, g.Guard())
+		facts = append(facts, "admin", "http://"+server.Addr)
+	}
+	facts = append(facts, "store", storeurl.Redact(string(cfg.Store)), "version", buildVersion())
+	if storeurl.Local(string(cfg.Store)) {
+		log.Warn(localStoreWarning)
+	}
+	return g.Serve(ctx, ln, func() {
+		// Written at every log level, since scripts wait for it.
+		line := slog.NewRecord(time.Now(), slog.LevelInfo, "listening", 0)
+		line.Add(facts...)
+		_ = log.Handler().Handle(life, line)
+	})
+}
+
+func serveAdmin(cfg config.Config, g *gateway.Gateway, tel *telemetry.Telemetry, log *slog.Logger) (*http.Server, error) {
+	ln, err := net.Listen("tcp", string(cfg.Admin))
+	if err != nil {
+		return nil, err
+	}
+	handler, err := admin.New(admin.Options{
+		Guard: g.Guard(), Telemetry: tel, Logger: log, Addr: ln.Addr(),
+		Token: string(cfg.AdminToken), Ready: g.Ready, Version: buildVersion(),
+	})
+	if err != nil {
+		_ = ln.Close() // nothing was served
+		return nil, err
+	}
+	server := &http.Server{
+		Addr: ln.Addr().String(), Handler: handler,
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, WriteTimeout: 5 * time.Minute, IdleTimeout: 2 * time.Minute,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	go func() {
+		if err := server.Serve(ln); err != http.ErrServerClosed { //nolint:errorlint // Serve returns it bare
+			log.Error("the admin port stopped", "error", err)
+		}
+	}()
+	return server, nil
+}

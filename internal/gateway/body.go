@@ -1,0 +1,85 @@
+package gateway
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/onceward/onceward/idem/idemhttp"
+)
+
+// smallBody is the most that is read before an upstream is chosen. Such a body
+// leaves in one write with its header, and can be sent to a second upstream.
+const smallBody = 64 << 10
+
+// requestBody gives each attempt a reader of the request's body.
+type requestBody struct {
+	small    []byte
+	spooled  bool // large and keyed: the middleware holds all of it
+	streamed bool // large or of unknown length, and still with the client
+}
+
+func (b *requestBody) open(r *http.Request, keyed bool) error {
+	switch n := r.ContentLength; {
+	case n == 0:
+	case n > 0 && n <= smallBody:
+		b.small = make([]byte, n)
+		_, err := io.ReadFull(r.Body, b.small)
+		if err == nil && !keyed && r.ProtoMajor > 1 {
+			// HTTP/2 reports the end, and any trailers, apart from the last byte.
+			_, err = io.Copy(io.Discard, r.Body)
+		}
+		return err
+	case keyed:
+		b.spooled = true
+	default:
+		b.streamed = true
+	}
+	return nil
+}
+
+// atHand reports whether the client has sent all of the body.
+func (b *requestBody) atHand() bool { return !b.streamed }
+
+// repeatable reports whether the body can be sent after an attempt. The
+// transport reads none of it until it has a connection.
+func (b *requestBody) repeatable(delivered bool) bool { return !b.streamed || !delivered }
+
+func (b *requestBody) reader(r *http.Request, a *attempt) (io.ReadCloser, error) {
+	switch {
+	case b.small != nil:
+		return io.NopCloser(bytes.NewReader(b.small)), nil
+	case b.spooled:
+		body, ok := idemhttp.Reopen(r.Context())
+		if !ok {
+			return nil, errors.New("the request's body is no longer held")
+		}
+		a.upload = &upload{from: body, watch: &a.watch}
+	case b.streamed:
+		a.upload = &upload{from: io.NopCloser(r.Body), watch: &a.watch}
+	default:
+		return nil, nil
+	}
+	return a.upload, nil
+}
+
+// upload keeps time spent waiting for the client off the upstream's clock.
+type upload struct {
+	from   io.ReadCloser
+	watch  *watchdog
+	failed atomic.Bool
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	u.watch.pause()
+	defer u.watch.resume()
+	n, err := u.from.Read(p)
+	if err != nil && err != io.EOF {
+		u.failed.Store(true)
+	}
+	return n, err
+}
+
+func (u *upload) Close() error { return u.from.Close() }

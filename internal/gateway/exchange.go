@@ -1,0 +1,170 @@
+package gateway
+
+import (
+	"io"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// exchange is the client's side of one request. Each read of the body and each
+// write of the reply must make progress within the stall timeout. Nothing bounds
+// the whole, so a transfer may last as long as it keeps moving.
+type exchange struct {
+	http.ResponseWriter
+	gateway *Gateway
+	request http.Request // a copy: net/http looks at the original's Body after the handler
+	body    clientBody
+	control http.ResponseController
+	stall   time.Duration
+	status  int
+	endless bool // closing does not wait for it
+
+	// The transport may read the body from another goroutine, even after the handler returns.
+	mu       sync.Mutex
+	unread   bool // part of the body has yet to come
+	timed    bool // reads of the body get a deadline
+	finished bool
+}
+
+func newExchange(g *Gateway, w http.ResponseWriter, r *http.Request) *exchange {
+	x := &exchange{
+		ResponseWriter: w, gateway: g, request: *r,
+		control: *http.NewResponseController(w), stall: g.cfg.Limits.StallTimeout.Std(),
+	}
+	if r.ContentLength != 0 {
+		x.unread, x.timed = true, true
+		x.body = clientBody{x, r.Body}
+		x.request.Body = &x.body
+	}
+	return x
+}
+
+// exchangeOf finds the exchange beneath w.
+func exchangeOf(w http.ResponseWriter) *exchange {
+	for {
+		if x, ok := w.(*exchange); ok {
+			return x
+		}
+		w = w.(interface{ Unwrap() http.ResponseWriter }).Unwrap()
+	}
+}
+
+func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
+
+// An HTTP/2 deadline ends the stream even when nothing is waiting on it, so it
+// is lifted after each use. An HTTP/1 deadline only fails a call in progress.
+func (x *exchange) multiplexed() bool { return x.request.ProtoMajor > 1 }
+
+func (x *exchange) WriteHeader(status int) {
+	if x.status == 0 && status >= http.StatusOK {
+		x.status = status
+		x.mu.Lock()
+		early := x.unread && !x.multiplexed()
+		x.mu.Unlock()
+		// Closing after the reply spares net/http a wait for a body that nobody wants,
+		// and moves clients off a draining gateway with no request cut in two.
+		if early || x.gateway.phase.Load() >= draining {
+			x.Header().Set("Connection", "close")
+		}
+	}
+	x.ResponseWriter.WriteHeader(status)
+}
+
+func (x *exchange) Write(p []byte) (int, error) {
+	x.beforeWrite()
+	defer x.afterWrite()
+	return x.ResponseWriter.Write(p)
+}
+
+func (x *exchange) FlushError() error {
+	x.beforeWrite()
+	defer x.afterWrite()
+	return x.control.Flush()
+}
+
+// Deadlines fail only on a connection that is gone, which the next read or write reports.
+func (x *exchange) beforeWrite() {
+	if x.status == 0 {
+		x.WriteHeader(http.StatusOK)
+	}
+	_ = x.control.SetWriteDeadline(time.Now().Add(x.stall))
+}
+
+func (x *exchange) afterWrite() {
+	if x.multiplexed() {
+		_ = x.control.SetWriteDeadline(time.Time{})
+	}
+}
+
+// duplex lets the body go on arriving, at its own pace, while the reply leaves.
+func (x *exchange) duplex() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.unread {
+		x.timed = false
+		_ = x.control.EnableFullDuplex()
+		_ = x.control.SetReadDeadline(time.Time{})
+	}
+}
+
+// detach marks a WebSocket or a subscription, which has no end to wait for.
+func (x *exchange) detach() {
+	x.endless = true
+	x.gateway.working.Add(-1)
+}
+
+// finish bounds what net/http does after the handler: flush the reply and drop the rest of the body.
+func (x *exchange) finish() {
+	x.mu.Lock()
+	x.finished = true
+	if x.status != http.StatusSwitchingProtocols {
+		deadline := time.Now().Add(x.stall)
+		_ = x.control.SetWriteDeadline(deadline)
+		if x.unread && !x.multiplexed() {
+			_ = x.control.SetReadDeadline(time.Now().Add(lingering))
+		}
+	}
+	x.mu.Unlock()
+	if !x.endless {
+		x.gateway.working.Add(-1)
+	}
+}
+
+// lingering is how long the rest of an unwanted body is read, so that closing
+// the connection does not reset it before the client has seen the reply.
+const lingering = time.Second
+
+type clientBody struct {
+	x    *exchange
+	from io.ReadCloser
+}
+
+func (b *clientBody) Read(p []byte) (int, error) {
+	x := b.x
+	x.mu.Lock()
+	if x.finished {
+		x.mu.Unlock()
+		return 0, http.ErrBodyReadAfterClose
+	}
+	if x.timed {
+		_ = x.control.SetReadDeadline(time.Now().Add(x.stall))
+	}
+	x.mu.Unlock()
+
+	n, err := b.from.Read(p)
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.timed && x.multiplexed() && !x.finished {
+		_ = x.control.SetReadDeadline(time.Time{})
+	}
+	if err == io.EOF {
+		// net/http now watches the connection itself, and would take a deadline for a hang-up.
+		x.unread, x.timed = false, false
+	}
+	return n, err
+}
+
+// Close leaves the body to net/http, whose own Close would wait for the rest of it.
+func (*clientBody) Close() error { return nil }

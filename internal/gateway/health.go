@@ -1,0 +1,111 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// watchHealth checks every upstream once, and then keeps checking in the
+// background until ctx ends. The function that it returns waits for that.
+func (p *proxy) watchHealth(ctx context.Context) (wait func()) {
+	var first, all sync.WaitGroup
+	if p.cfg.HealthCheck.Path != "" {
+		for _, u := range p.upstreams {
+			first.Add(1)
+			all.Go(func() {
+				u.setHealth(u.probe(ctx))
+				first.Done()
+				u.watchHealth(ctx)
+			})
+		}
+	}
+	first.Wait()
+	return all.Wait
+}
+
+func (u *upstream) watchHealth(ctx context.Context) {
+	ticker := time.NewTicker(u.check.Interval.Std())
+	defer ticker.Stop()
+	missed := 0
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		err := u.probe(ctx)
+		// An upstream that says it is unhealthy is believed at once: it may be about to
+		// drain. One that does not answer gets a second chance.
+		if _, answered := err.(badStatus); err == nil || answered { //nolint:errorlint // probe does not wrap it
+			missed = 0
+		} else if missed++; missed < 2 || ctx.Err() != nil {
+			continue
+		}
+		u.setHealth(err)
+	}
+}
+
+func (u *upstream) setHealth(err error) {
+	switch was := u.unhealthy.Swap(err != nil); {
+	case err != nil && !was:
+		u.log.Warn("upstream is unhealthy", "error", err)
+		u.transport.CloseIdleConnections()
+	case err == nil && was:
+		u.log.Info("upstream is healthy")
+	}
+}
+
+type badStatus int
+
+func (s badStatus) Error() string { return fmt.Sprintf("its health check answered %d", int(s)) }
+
+func (u *upstream) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, u.check.Timeout.Std())
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.scheme+"://"+u.host+string(u.check.Path), nil)
+	if err != nil {
+		return err
+	}
+	req.Header.Set("User-Agent", "onceward-health-check")
+	reply, err := u.transport.RoundTrip(req)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+	_, _ = io.CopyN(io.Discard, reply.Body, 64<<10) // only so that the connection can be used again
+	if reply.StatusCode/100 != 2 {
+		return badStatus(reply.StatusCode)
+	}
+	return nil
+}
+
+// ProbeUpstreams tries each upstream's health check, or else only connects to
+// it. The results are in the order of the settings.
+func (g *Gateway) ProbeUpstreams(ctx context.Context) []error {
+	results := make([]error, len(g.proxy.upstreams))
+	var all sync.WaitGroup
+	for i, u := range g.proxy.upstreams {
+		all.Go(func() {
+			if u.check.Path != "" {
+				results[i] = u.probe(ctx)
+				return
+			}
+			address := u.host
+			if _, _, err := net.SplitHostPort(address); err != nil {
+				address += ":" + u.scheme
+			}
+			conn, err := u.transport.NewClientConn(ctx, u.scheme, address)
+			if err == nil {
+				_ = conn.Close() // it carried nothing
+			}
+			results[i] = err
+		})
+	}
+	all.Wait()
+	return results
+}

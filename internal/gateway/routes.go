@@ -1,0 +1,155 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"sort"
+	"strings"
+	"time"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/idem/idemhttp"
+	"github.com/onceward/onceward/idem/idemhttp/jwtscope"
+	"github.com/onceward/onceward/internal/config"
+)
+
+// Validate reports what is wrong with cfg and the files that it names, without using the network.
+func Validate(cfg config.Config) error {
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+	if _, err := serverTLS(cfg.TLS, slog.Default()); err != nil {
+		return err
+	}
+	if _, err := clientTLS(cfg.Proxy.TLS, slog.Default()); err != nil {
+		return err
+	}
+	return validateRoutes(cfg)
+}
+
+func validateRoutes(cfg config.Config) error {
+	opts, _ := translate(cfg, slog.Default(), func(config.JWT) (idemhttp.Scope, error) {
+		return func(*http.Request) (string, error) { return "", nil }, nil // never called
+	})
+	routes := opts.Routes
+	check := func(n int) error {
+		opts.Routes = routes[:n]
+		_, err := idemhttp.New(nil, opts)
+		return err
+	}
+	if check(len(routes)) == nil {
+		return nil
+	}
+	// The first route that spoils the ones before it is the one whose line to name.
+	n := sort.Search(len(routes), func(n int) bool { return check(n) != nil })
+	message := strings.TrimPrefix(check(n).Error(), "idemhttp: ")
+	if n > 0 && cfg.Routes[n-1].Match.Line > 0 {
+		return fmt.Errorf("line %d: %s", cfg.Routes[n-1].Match.Line, message)
+	}
+	return errors.New(message)
+}
+
+func (g *Gateway) middlewareOptions(ctx context.Context) (idemhttp.Options, error) {
+	opts, err := translate(g.cfg, g.log, func(j config.JWT) (idemhttp.Scope, error) { return jwtScope(ctx, j) })
+	opts.Admit = g.proxy.admit
+	return opts, err
+}
+
+type jwtVerifier func(config.JWT) (idemhttp.Scope, error)
+
+func translate(cfg config.Config, log *slog.Logger, verifier jwtVerifier) (idemhttp.Options, error) {
+	opts := idemhttp.Options{
+		Proxy:           true,
+		Timeout:         -1, // the proxy times the upstream's silences, and lets a stream run
+		Credentials:     texts(cfg.Credentials),
+		Outcomes:        statusTable(cfg.Outcomes),
+		FingerprintHost: bool(cfg.FingerprintHost),
+		NoStatusRoutes:  !bool(cfg.StatusRoutes),
+		MaxBody:         int64(cfg.Limits.MaxBody),
+		MaxReply:        int64(cfg.Limits.MaxReply),
+		MaxInFlight:     int(cfg.Limits.MaxInFlight),
+		SpoolDir:        string(cfg.SpoolDir),
+		Logger:          log,
+	}
+	var err error
+	if opts.Scope, err = scope(cfg.Scope, verifier); err != nil {
+		return opts, err
+	}
+	for _, r := range cfg.Routes {
+		route := idemhttp.Route{
+			Match:       r.Match.Text,
+			RequireKey:  bool(r.RequireKey),
+			Key:         string(r.Key),
+			Ignore:      texts(r.Ignore),
+			Retention:   r.Retention.Std(),
+			Recover:     recovery(r, cmp.Or(r.Timeout, cfg.Timeout).Std(), log),
+			Outcomes:    statusTable(r.Outcomes),
+			Credentials: texts(r.Credentials),
+			MaxBody:     int64(r.MaxBody),
+		}
+		if route.Scope, err = scope(r.Scope, verifier); err != nil {
+			return opts, fmt.Errorf("%s: %w", r.Where(), err)
+		}
+		opts.Routes = append(opts.Routes, route)
+	}
+	return opts, nil
+}
+
+func recovery(r config.Route, timeout time.Duration, log *slog.Logger) (hold idem.Recovery) {
+	switch r.OnUnknown {
+	case config.Rerun:
+		return idem.Rerun(cmp.Or(r.RerunWithin.Std(), 24*time.Hour))
+	case config.Resolve:
+		after := timeout
+		if r.ResolveAfter != nil {
+			after = r.ResolveAfter.Std()
+		}
+		return idemhttp.Resolve(after, newResolver(r, timeout, log).resolve)
+	default:
+		return hold
+	}
+}
+
+func scope(s config.Scope, verifier jwtVerifier) (idemhttp.Scope, error) {
+	switch {
+	case s.Header != "":
+		return idemhttp.HeaderScope(string(s.Header)), nil
+	case s.JWT != nil:
+		return verifier(*s.JWT)
+	default:
+		return nil, nil
+	}
+}
+
+func jwtScope(ctx context.Context, j config.JWT) (s idemhttp.Scope, err error) {
+	opts := jwtscope.Options{
+		Claim: string(j.Claim), Issuer: string(j.Issuer), Audience: string(j.Audience),
+		Header: string(j.Header), Leeway: j.Leeway.Std(),
+	}
+	switch {
+	case j.JWKSURL.URL != nil:
+		opts.JWKSURL = j.JWKSURL.String()
+	case j.Secret != "":
+		opts.Secret = []byte(j.Secret)
+	default:
+		if opts.PublicKey, err = os.ReadFile(string(j.PublicKey)); err != nil {
+			return nil, fmt.Errorf("scope.jwt.public_key: %w", err)
+		}
+	}
+	if s, err = jwtscope.New(ctx, opts); err != nil {
+		return nil, fmt.Errorf("scope.jwt: %w", err)
+	}
+	return s, nil
+}
+
+func texts(list config.List[config.Text]) (out []string) {
+	for _, t := range list {
+		out = append(out, string(t))
+	}
+	return out
+}
