@@ -68,7 +68,8 @@ func (a *attempt) classify(err error) error {
 		err = outcome.Uncertain(err)
 	case said != outcomehttp.NotApplied:
 		err = outcome.Rejected(err)
-	case s.Code() == codes.Unimplemented && !declared:
+	case s.Code() == codes.Unimplemented, s.Code() == codes.Unauthenticated, s.Code() == codes.PermissionDenied:
+		// These take a new release or new credentials, not another attempt.
 		err = retry.Stop(outcome.NotApplied(err))
 	default:
 		err = outcome.NotApplied(err)

@@ -3,6 +3,7 @@ package retrygrpc
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,13 +13,25 @@ import (
 	"github.com/onceward/onceward/outcome"
 )
 
+const settleWait = 30 * time.Second
+
 // Settle ends the doubt about a call by voiding its key at a server that uses idemgrpc. It returns
 // nil if the call took effect, and a Failed error if it did not and now never will. Otherwise the
-// error is Unknown: the call is still running, the server does not know either, or it could not be asked.
+// error is Unknown: the server does not know either, or could not be asked. A call that is still
+// running is waited for, up to 30 seconds.
 //
-// Give it the call's credentials, and a context that has not ended with the call.
+// Give it the call's credentials, and a context that has not ended with the call. The server must
+// protect the call's method: it cannot tell a key that it ignored from one that never came.
 func Settle(ctx context.Context, conn grpc.ClientConnInterface, key string, opts ...grpc.CallOption) error {
 	state, err := ask(ctx, conn, grpcwire.VoidMethod, key, opts)
+	deadline := time.Now().Add(settleWait)
+	for pause := 20 * time.Millisecond; state == "running" && time.Now().Before(deadline); pause = min(2*pause, time.Second) {
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+		state, err = ask(ctx, conn, grpcwire.VoidMethod, key, opts)
+	}
 	if err != nil {
 		return err
 	}
