@@ -160,20 +160,19 @@ func scale(d time.Duration, by float64) time.Duration {
 	return math.MaxInt64
 }
 
-func (b *Backoff) validate() error {
+// flaw says what is wrong with b, if anything. It is small enough to be inlined.
+func (b *Backoff) flaw() string {
 	switch {
 	case b.first < 0:
-		return invalid("Backoff has a negative delay (%v)", b.first)
-	case b.max < 0:
-		return invalid("Backoff has a negative maximum (%v)", b.max)
-	case b.max > 0 && b.max < b.first:
-		return invalid("Backoff has a maximum (%v) below its first delay (%v)", b.max, b.first)
-	case b.shape == shapeExponential && (b.factor < 1 || math.IsNaN(b.factor)):
-		return invalid("Backoff has a factor of %v; it must be at least 1", b.factor)
+		return "a negative delay"
+	case b.max != 0 && b.max < b.first:
+		return "a maximum that is negative or below its first delay"
+	case b.shape == shapeExponential && !(b.factor >= 1): // NaN too
+		return "a factor below 1"
 	case b.shape == shapeCustom && b.custom == nil:
-		return invalid("Backoff is Custom with a nil function")
+		return "a nil function"
 	case b.jitter > DecorrelatedJitter:
-		return invalid("Backoff has an unknown Jitter (%d)", b.jitter)
+		return "an unknown Jitter"
 	}
-	return nil
+	return ""
 }

@@ -88,11 +88,8 @@ func (p *Policy) validate() error {
 		return invalid("MaxRetryAfter is negative (%v)", p.MaxRetryAfter)
 	case p.MaxElapsed > 0 && p.AttemptTimeout > p.MaxElapsed:
 		return invalid("AttemptTimeout (%v) is longer than MaxElapsed (%v)", p.AttemptTimeout, p.MaxElapsed)
-	}
-	if p.Backoff.shape != shapeDefault {
-		if err := p.Backoff.validate(); err != nil {
-			return err
-		}
+	case p.Backoff.flaw() != "":
+		return invalid("Backoff has %s", p.Backoff.flaw())
 	}
 	if p.Budget != nil {
 		if err := p.Budget.validate(); err != nil {

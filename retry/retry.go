@@ -13,7 +13,13 @@ import (
 // attempt that succeeds allocates nothing, unless p has an AttemptTimeout.
 func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error)) (T, error) {
 	var value T
-	err := run(ctx, &p, func(ctx context.Context) (err error) {
+	var err error
+	if p.startPlainly(ctx) {
+		if value, err = fn(ctx); err == nil {
+			return value, nil
+		}
+	}
+	err = loop(ctx, &p, err, func(ctx context.Context) (err error) {
 		value, err = fn(ctx)
 		return err
 	})
@@ -22,30 +28,35 @@ func Do[T any](ctx context.Context, p Policy, fn func(context.Context) (T, error
 
 // Run is [Do] for a function that returns only an error.
 func Run(ctx context.Context, p Policy, fn func(context.Context) error) error {
-	return run(ctx, &p, fn)
+	var err error
+	if p.startPlainly(ctx) {
+		if err = fn(ctx); err == nil {
+			return nil
+		}
+	}
+	return loop(ctx, &p, err, fn)
 }
 
-func run(ctx context.Context, p *Policy, fn func(context.Context) error) error {
-	if err := p.validate(); err != nil {
-		return err
-	}
-	// Most calls need no bookkeeping until an attempt has failed.
-	plain := p.MaxElapsed == 0 && p.AttemptTimeout == 0 && p.Breaker == nil && p.Logger == nil
-	if !plain || ctx.Err() != nil || Attempt(ctx) != 1 {
-		return loop(ctx, p, fn, nil)
+// startPlainly reports whether the first attempt can go ahead with no bookkeeping, as most can.
+func (p *Policy) startPlainly(ctx context.Context) bool {
+	if p.MaxElapsed != 0 || p.AttemptTimeout != 0 || p.Breaker != nil || p.Logger != nil ||
+		p.MaxAttempts < 0 || p.MaxRetryAfter < 0 || p.Backoff.flaw() != "" || ctx.Err() != nil || Attempt(ctx) != 1 {
+		return false
 	}
 	if p.Budget != nil {
+		if p.Budget.validate() != nil {
+			return false
+		}
 		p.Budget.Deposit()
 	}
-	err := fn(ctx)
-	if err == nil {
-		return nil
-	}
-	return loop(ctx, p, fn, err)
+	return true
 }
 
 // loop makes the attempts. If the first was already made, firstErr is its error.
-func loop(ctx context.Context, p *Policy, fn func(context.Context) error, firstErr error) error {
+func loop(ctx context.Context, p *Policy, firstErr error, fn func(context.Context) error) error {
+	if err := p.validate(); err != nil {
+		return err
+	}
 	c := newCall(ctx, p)
 	a := attempt{number: 1, err: firstErr}
 	if firstErr != nil {
