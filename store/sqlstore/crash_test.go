@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
+
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/internal/testnet"
 	"github.com/onceward/onceward/internal/testserver"
@@ -22,6 +24,7 @@ import (
 
 // TestMain lets tests run this binary as another process on their database.
 func TestMain(m *testing.M) {
+	_ = mysql.SetLogger(&mysql.NopLogger{})
 	if os.Getenv("SQLSTORE_CHILD") == "" {
 		os.Exit(m.Run())
 	}

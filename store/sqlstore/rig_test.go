@@ -59,12 +59,12 @@ func (f flavour) driver() string {
 func each(t *testing.T, list []flavour, test func(*testing.T, *database)) {
 	t.Helper()
 	t.Parallel()
+	// Not t.Parallel, whose few slots would go to tests that only wait.
+	var wg sync.WaitGroup
 	for _, f := range list {
-		t.Run(string(f), func(t *testing.T) {
-			t.Parallel()
-			test(t, newDatabase(t, f))
-		})
+		wg.Go(func() { t.Run(string(f), func(t *testing.T) { test(t, newDatabase(t, f)) }) })
 	}
+	wg.Wait()
 }
 
 type database struct {

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/testnet"
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/store/sqlstore"
 )
@@ -356,4 +358,27 @@ func TestTxOpWithAPartMissing(t *testing.T) {
 	if _, err = op.Do(t.Context(), idem.NewKey("key"), 1); !errors.Is(err, idem.ErrInvalid) {
 		t.Errorf("with no Run: %v", err)
 	}
+}
+
+func TestPgxTakesNoMoreRoundTripsThanAPlainTransaction(t *testing.T) {
+	each(t, []flavour{onPgx}, func(t *testing.T, d *database) {
+		via, proxy := d.proxied()
+		op := &txOp{node: via.openBank(), run: transfer}
+		var sent atomic.Int64
+		proxy.SetRule(func(c testnet.Chunk) testnet.Action {
+			if !c.Reply {
+				sent.Add(1)
+			}
+			return testnet.Pass
+		})
+		keys := 0
+		// BEGIN, two writes and COMMIT, once the connection has prepared its statements.
+		eventually(t, "a transfer takes four messages", func() bool {
+			keys++
+			sent.Store(0)
+			_, err := op.do(t.Context(), fmt.Sprint(keys), 1)
+			check(t, err)
+			return sent.Load() == 4
+		})
+	})
 }
