@@ -55,6 +55,9 @@ func (t *Transport) newCall(req *http.Request) (*call, error) {
 // run makes the attempts. It returns the last one's reply, if that can still be read.
 func (c *call) run(p retry.Policy) (*reply, error) {
 	p.Idempotent = p.Idempotent || c.idempotent
+	if u := c.req.URL; p.Logger != nil { // the query and user may be secrets
+		p.Logger = p.Logger.With("method", c.req.Method, "host", u.Host, "path", u.Path)
+	}
 	onRetry := p.OnRetry
 	p.OnRetry = func(ctx context.Context, e retry.Event) {
 		if onRetry != nil {

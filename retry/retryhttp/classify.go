@@ -29,17 +29,17 @@ func (r *reply) classify(custom func(*http.Response, error) error) error {
 	}
 	overridden := err != table //nolint:errorlint // asks whether it is the very same error
 	should, told := shouldRetry(resp.Header)
+	insisted := should || overridden
 	switch code := resp.StatusCode; {
 	case told && !should:
 		err = retry.Stop(err)
-	case overridden:
-	case outcome.IsNotApplied(err) && (resends(code) || !should && needsCredentials(code)):
+	case outcome.IsNotApplied(err) && (resends(code) || needsCredentials(code) && !insisted):
 		// Inside the loop this counts as a rejection, which neither repeats nor trips a breaker.
 		r.handedOver, err = true, outcome.Rejected(err)
-	case code == http.StatusUnprocessableEntity && !outcome.IsPending(err):
-		// Unknown here means that the key belongs to another request, which no repeat will change.
+	case code == http.StatusUnprocessableEntity && outcome.Of(err) == outcome.Unknown && !outcome.IsPending(err):
+		// The key belongs to another request, which no repeat will change.
 		err = retry.Stop(err)
-	case !should && (code == http.StatusNotImplemented || code == http.StatusHTTPVersionNotSupported):
+	case (code == http.StatusNotImplemented || code == http.StatusHTTPVersionNotSupported) && !insisted:
 		err = retry.Stop(err)
 	}
 	if d := retryAfter(resp.Header, time.Now()); d > 0 {

@@ -22,7 +22,7 @@ var (
 	ErrVoid = errors.New("the key is void: the request never ran, and never will")
 	// ErrNoStatusRoutes says that a server did not answer [Settle] as Onceward does, which proves
 	// nothing about the request.
-	ErrNoStatusRoutes = errors.New("the server has no Onceward status routes")
+	ErrNoStatusRoutes = errors.New("the server has no Onceward status route for this request")
 	// ErrReplyLost says that [Transport.Settle] found that a request took effect, but could not
 	// fetch its reply. As an error it reads as Unknown, and it stops any loop around the call.
 	ErrReplyLost = errors.New("the request took effect, but its reply could not be fetched")
@@ -47,8 +47,8 @@ const (
 // The error is nil if the request took effect (send it again under the same key for its reply),
 // Failed if it did not and never will, and Unknown if the doubt remains.
 //
-// req gives the key, the server and the credentials; see [Sent]. The server must protect req's route
-// by its Idempotency-Key header: it cannot tell a key that it ignored from one that never came.
+// req gives the key, the server and the credentials; see [Sent]. The request must have gone through the
+// middleware or gateway that answers: that cannot tell a key that passed it by from one that never came.
 // A nil client means [http.DefaultClient].
 func Settle(ctx context.Context, client *http.Client, req *http.Request) error {
 	err := settle(ctx, cmp.Or(client, http.DefaultClient), req)
@@ -146,6 +146,8 @@ func voidRequest(req *http.Request, keysPath string) (*http.Request, error) {
 		return nil, fmt.Errorf("the Transport's KeysPath: %w", err)
 	}
 	target := &url.URL{Scheme: req.URL.Scheme, User: req.URL.User, Host: req.URL.Host, Path: path.Path, RawPath: path.RawPath}
+	// Routes differ in where they keep their keys, and only the server knows which one this was.
+	target.RawQuery = url.Values{"request": {req.Method + " " + cmp.Or(req.URL.EscapedPath(), "/")}}.Encode()
 	return &http.Request{Method: http.MethodPost, URL: target, Host: req.Host, Header: header}, nil
 }
 

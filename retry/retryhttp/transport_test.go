@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"strings"
@@ -390,6 +391,24 @@ func TestHooks(t *testing.T) {
 	r = do(t, &retryhttp.Transport{Prepare: func(*http.Request) error { return noToken }}, newRequest(t, "POST", s.URL, "x"))
 	if !errors.Is(r.err, noToken) || mark(r.err) != "not-applied" || s.Runs() != 2 {
 		t.Errorf("%s: %v", mark(r.err), r.err)
+	}
+}
+
+func TestClassifyCanRetryA401ButNotARedirect(t *testing.T) {
+	s := testhttp.Script(t, reply(401), reply(307, "Location", "/moved"), reply(200))
+	rt := &retryhttp.Transport{Policy: careful, Classify: func(_ *http.Response, err error) error { return outcome.NotApplied(err) }}
+	if r := do(t, rt, newRequest(t, "POST", s.URL, "x")); r.err != nil || s.Seen()[2].URL.Path != "/moved" {
+		t.Errorf("%v, %+v", r.err, s.Seen())
+	}
+}
+
+func TestLogsNameTheRequestAndNoSecret(t *testing.T) {
+	s := testhttp.Script(t, reply(500))
+	var lines strings.Builder
+	rt := &retryhttp.Transport{Policy: retry.Policy{Logger: slog.New(slog.NewTextHandler(&lines, nil))}}
+	do(t, rt, newRequest(t, "POST", s.URL+"/pay?token=secret", "", outcomehttp.KeyHeader, "secret"))
+	if got := lines.String(); !strings.Contains(got, "path=/pay attempt=1 outcome=unknown") || strings.Contains(got, "secret") {
+		t.Error(got)
 	}
 }
 
