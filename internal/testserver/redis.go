@@ -144,7 +144,8 @@ func (r redisRig) addNode(args ...string) error {
 		return err
 	}
 	addr := "127.0.0.1:" + freePort()
-	argv := []string{program, "--bind", "127.0.0.1", "--dir", dir, "--save", "", "--repl-diskless-sync-delay", "0"}
+	argv := []string{program, "--bind", "127.0.0.1", "--dir", dir, "--save", "", "--repl-diskless-sync-delay", "0",
+		"--cluster-port", freePort()} // the default, port+10000, may be taken
 	if r.tls {
 		argv = append(argv, "--port", "0", "--tls-port", port(addr), "--tls-auth-clients", "no",
 			"--tls-cert-file", r.CAFile, "--tls-key-file", r.CAFile+".key")

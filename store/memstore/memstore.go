@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -27,12 +28,13 @@ var ErrFull = errors.New("memstore: full")
 
 // Store is an [idem.Store] in memory. Make one with [New].
 type Store struct {
-	seed    maphash.Seed
-	now     func() int64 // in microseconds since 1970
-	maxKeys int64
-	keys    atomic.Int64
-	sweeper sweeper
-	shards  [shardCount]shard
+	seed     maphash.Seed
+	hashMask uint32       // narrowed by tests, to force collisions
+	now      func() int64 // in microseconds since 1970
+	maxKeys  int64
+	keys     atomic.Int64
+	sweeper  sweeper
+	shards   [shardCount]shard
 }
 
 // An Option changes a default of [New].
@@ -62,9 +64,10 @@ func New(opts ...Option) *Store {
 	start := time.Now()
 	epoch := start.UnixMicro()
 	s := &Store{
-		seed:    maphash.MakeSeed(),
-		now:     func() int64 { return epoch + time.Since(start).Microseconds() },
-		maxKeys: defaultMaxKeys,
+		seed:     maphash.MakeSeed(),
+		now:      func() int64 { return epoch + time.Since(start).Microseconds() },
+		maxKeys:  defaultMaxKeys,
+		hashMask: math.MaxUint32,
 	}
 	s.sweeper.init()
 	for i := range s.shards {
@@ -160,7 +163,7 @@ func (s *Store) Delete(ctx context.Context, id string, old idem.Version) (idem.S
 // lock locks the shard of id and finds its live slot, or none.
 func (s *Store) lock(id string) (sh *shard, hash uint32, i int32, now int64) {
 	h := maphash.String(s.seed, id)
-	sh, hash = &s.shards[h>>32%shardCount], uint32(h)
+	sh, hash = &s.shards[h>>32%shardCount], uint32(h)&s.hashMask
 	sh.Lock()
 	now = s.now()
 	i = sh.find(hash, id)

@@ -105,7 +105,7 @@ func (sh *shard) remove(i int32) {
 
 // relink makes whatever points at slot from point at to.
 func (sh *shard) relink(from, to int32) {
-	hash := uint32(maphash.Bytes(sh.store.seed, sh.slots[from].blob.id()))
+	hash := uint32(maphash.Bytes(sh.store.seed, sh.slots[from].blob.id())) & sh.store.hashMask
 	switch i := sh.heads[hash]; {
 	case i != from:
 		for sh.slots[i].next != from {

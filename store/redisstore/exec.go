@@ -33,8 +33,8 @@ func (s *Store) exec(ctx context.Context, node *redis.Client, calls []*call) {
 				withSource = true
 			case redis.HasErrorPrefix(c.err, "CROSSSLOT"): // a cluster behind one address
 				s.slotted.Store(true)
-			case s.cluster != nil && s.opts.Replicas > 0:
-				// The cluster client saw none of this. The caller's repeat will find the new master.
+			case s.cluster != nil:
+				// The slot may have moved. The caller's repeat will find its new master.
 				s.cluster.ReloadState(ctx)
 				continue
 			default:

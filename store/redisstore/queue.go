@@ -128,7 +128,9 @@ func (q *queue) retire() bool {
 	if q.idle == 0 {
 		return false
 	}
-	q.idle--
+	if q.idle--; q.idle+q.busy == 0 {
+		q.store.queues.CompareAndDelete(q.node, q) // the master may be gone for good
+	}
 	return true
 }
 

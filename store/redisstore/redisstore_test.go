@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -14,9 +15,11 @@ import (
 	"github.com/onceward/onceward/store/storetest"
 )
 
+var quiet = slog.New(slog.DiscardHandler)
+
 func open(t *testing.T, client redis.UniversalClient, opts redisstore.Options) *redisstore.Store {
 	t.Helper()
-	opts.Logger = slog.New(slog.DiscardHandler)
+	opts.Logger = quiet
 	store, err := redisstore.New(t.Context(), client, opts)
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +43,7 @@ func TestConformance(t *testing.T) {
 		c := connect(t, client)
 		storetest.Run(t, func(t *testing.T) idem.Store {
 			// The prefix has what SCAN would take for a pattern.
-			return open(t, c, redisstore.Options{Prefix: fmt.Sprintf(`t[%d]*\:`, rand.Uint32()), Replicas: replicas, ReplicaTimeout: 2e9})
+			return open(t, c, redisstore.Options{Prefix: fmt.Sprintf(`t[%d]*\:`, rand.Uint32()), Replicas: replicas, ReplicaTimeout: 2 * time.Second})
 		})
 	}
 	t.Run("single", func(t *testing.T) { run(t, at(testserver.Redis(t, testserver.Volatile()).Addr), 0) })

@@ -53,7 +53,7 @@ var checks = []struct {
 	{"ListWhileChanging", checkListWhileChanging},
 }
 
-var states = []idem.State{idem.Running, idem.Unknown, idem.Succeeded, idem.Rejected, idem.Void}
+var states = []idem.State{idem.Running, idem.Unknown, idem.Succeeded, idem.Rejected, idem.Void, idem.Absent}
 
 // reporter is the part of testing.T that checks use, so that the suite can itself be tested.
 type reporter interface {
