@@ -19,7 +19,7 @@ func newCheckCommand() *cobra.Command {
 		Long: `Read the settings as "onceward gateway" would, show the routes, claim and free a
 key in the store, and try each upstream. An upstream that is down is only a warning.
 
-The exit status is 2 if the settings are wrong, and 1 if the store or a JWT key is unusable.`,
+The exit status is 2 if the settings are wrong, and 1 if the store or a JWKS URL is unusable.`,
 		Example: `  onceward check --config onceward.yaml
   onceward check --config onceward.yaml --offline`,
 		Args: flagsOnly,

@@ -95,7 +95,11 @@ func runGateway(ctx context.Context, cfg config.Config, log *slog.Logger) error 
 		return err
 	}
 	defer store.Close()
-	tel, err := telemetry.New(life, telemetry.Options{Version: buildVersion(), Logger: log})
+	var patterns []string
+	for _, r := range cfg.Routes {
+		patterns = append(patterns, r.Match.Text)
+	}
+	tel, err := telemetry.New(life, telemetry.Options{Version: buildVersion(), Logger: log, Routes: patterns})
 	if err != nil {
 		return err
 	}

@@ -121,8 +121,8 @@ type Route struct {
 	RequireKey  Bool       `yaml:"require_key"`
 	Key         Text       `yaml:"key"`
 	Ignore      List[Text] `yaml:"ignore"`
-	Retention   Duration   `yaml:"retention"`
-	Timeout     Duration   `yaml:"timeout"`
+	Retention   Override   `yaml:"retention"`
+	Timeout     Override   `yaml:"timeout"`
 	MaxBody     Size       `yaml:"max_body"`
 	Outcomes    Outcomes   `yaml:"outcomes"`
 	Idempotent  Bool       `yaml:"idempotent"`
@@ -130,7 +130,7 @@ type Route struct {
 	Credentials List[Text] `yaml:"credentials"`
 
 	OnUnknown    Recovery  `yaml:"on_unknown"`
-	RerunWithin  Duration  `yaml:"rerun_within"`
+	RerunWithin  Override  `yaml:"rerun_within"`
 	ResolveURL   URL       `yaml:"resolve_url"`
 	ResolveAfter *Duration `yaml:"resolve_after"`
 	ResolveToken Text      `yaml:"resolve_token"`

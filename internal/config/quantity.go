@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"regexp"
@@ -82,6 +83,24 @@ func (d Duration) String() string {
 		return t.String()
 	}
 }
+
+// Override is a route's own Duration. Zero means that it has none, so a file
+// cannot say 0: its author would mean "for ever", and get the default.
+type Override Duration
+
+// Set parses s.
+func (o *Override) Set(s string) error {
+	if err := (*Duration)(o).Set(s); err != nil {
+		return err
+	}
+	if Duration(*o).Std() < time.Millisecond {
+		return fmt.Errorf("%q is too short: write at least 1ms, or leave the field out", s)
+	}
+	return nil
+}
+
+// Or returns o, or usual if there is no override.
+func (o Override) Or(usual Duration) Duration { return cmp.Or(Duration(o), usual) }
 
 // Size is a number of bytes above zero: 65536, 512KB, "32 MiB".
 type Size int64

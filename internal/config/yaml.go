@@ -98,3 +98,6 @@ func (o *Outcome) UnmarshalYAML(n *yaml.Node) error { return scalar(n, o) }
 
 // UnmarshalYAML implements yaml.Unmarshaler.
 func (n *Network) UnmarshalYAML(node *yaml.Node) error { return scalar(node, n) }
+
+// UnmarshalYAML implements yaml.Unmarshaler.
+func (o *Override) UnmarshalYAML(n *yaml.Node) error { return scalar(n, o) }

@@ -119,10 +119,10 @@ func (x *exchange) finish() {
 	x.mu.Lock()
 	x.finished = true
 	if x.status != http.StatusSwitchingProtocols {
-		deadline := time.Now().Add(x.stall)
-		_ = x.control.SetWriteDeadline(deadline)
+		_ = x.control.SetWriteDeadline(time.Now().Add(x.stall))
 		if x.unread && !x.multiplexed() {
-			_ = x.control.SetReadDeadline(time.Now().Add(lingering))
+			_ = x.control.SetReadDeadline(time.Now())
+			lingerOnClose(x.request.Context())
 		}
 	}
 	x.mu.Unlock()
@@ -130,10 +130,6 @@ func (x *exchange) finish() {
 		x.gateway.working.Add(-1)
 	}
 }
-
-// lingering is how long the rest of an unwanted body is read, so that closing
-// the connection does not reset it before the client has seen the reply.
-const lingering = time.Second
 
 type clientBody struct {
 	x    *exchange

@@ -204,7 +204,9 @@ func TestBadInputNamesItsCauseAndRunsNothing(t *testing.T) {
 	post(g.URL, strings.Repeat("k", 256), payment).want(t, 400, "not-applied").wantProblem(t, "key-malformed", "255")
 	dial(t, g.Addr, "POST / HTTP/1.1\nHost: shop\nIdempotency-Key: k\nContent-Length: 33554433\n\n").
 		reply().want(t, 413, "not-applied").wantProblem(t, "body-too-large", "33554432")
-	post(g.URL, "k", strings.Repeat("x", 32<<20+1), "Expect", "100-continue").want(t, 413, "not-applied")
+	// Many clients read nothing until they have written everything.
+	dial(t, g.Addr, "POST / HTTP/1.1\nHost: shop\nIdempotency-Key: k\nContent-Length: 33554433\n\n"+strings.Repeat("x", 32<<20+1)).
+		reply().want(t, 413, "not-applied")
 
 	notAFolder := writeFile(t, "file", "")
 	for _, c := range []struct {

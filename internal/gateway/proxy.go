@@ -50,7 +50,7 @@ func newProxy(g *Gateway) (*proxy, error) {
 		if r.Timeout != 0 || r.Idempotent || len(r.Outcomes) > 0 {
 			outcomes := statusTable(cfg.Outcomes)
 			maps.Copy(outcomes, statusTable(r.Outcomes))
-			p.routes[r.Match.Text] = &policy{cmp.Or(r.Timeout, cfg.Timeout).Std(), bool(r.Idempotent), outcomes}
+			p.routes[r.Match.Text] = &policy{r.Timeout.Or(cfg.Timeout).Std(), bool(r.Idempotent), outcomes}
 		}
 	}
 	secure, err := clientTLS(cfg.Proxy.TLS, g.log)

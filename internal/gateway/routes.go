@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,9 +32,15 @@ func Validate(cfg config.Config) error {
 }
 
 func validateRoutes(cfg config.Config) error {
-	opts, _ := translate(cfg, slog.Default(), func(config.JWT) (idemhttp.Scope, error) {
+	opts, err := translate(cfg, slog.Default(), func(j config.JWT) (idemhttp.Scope, error) {
+		if j.JWKSURL.URL == nil {
+			return jwtScope(context.Background(), j)
+		}
 		return func(*http.Request) (string, error) { return "", nil }, nil // never called
 	})
+	if err != nil {
+		return err
+	}
 	routes := opts.Routes
 	check := func(n int) error {
 		opts.Routes = routes[:n]
@@ -86,8 +91,8 @@ func translate(cfg config.Config, log *slog.Logger, verifier jwtVerifier) (idemh
 			RequireKey:  bool(r.RequireKey),
 			Key:         string(r.Key),
 			Ignore:      texts(r.Ignore),
-			Retention:   r.Retention.Std(),
-			Recover:     recovery(r, cmp.Or(r.Timeout, cfg.Timeout).Std(), log),
+			Retention:   r.Retention.Or(cfg.Retention).Std(),
+			Recover:     recovery(r, r.Timeout.Or(cfg.Timeout).Std(), log),
 			Outcomes:    statusTable(r.Outcomes),
 			Credentials: texts(r.Credentials),
 			MaxBody:     int64(r.MaxBody),
@@ -103,7 +108,7 @@ func translate(cfg config.Config, log *slog.Logger, verifier jwtVerifier) (idemh
 func recovery(r config.Route, timeout time.Duration, log *slog.Logger) (hold idem.Recovery) {
 	switch r.OnUnknown {
 	case config.Rerun:
-		return idem.Rerun(cmp.Or(r.RerunWithin.Std(), 24*time.Hour))
+		return idem.Rerun(r.RerunWithin.Or(config.Duration(24 * time.Hour)).Std())
 	case config.Resolve:
 		after := timeout
 		if r.ResolveAfter != nil {

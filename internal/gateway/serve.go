@@ -32,9 +32,9 @@ func (g *Gateway) Serve(ctx context.Context, ln net.Listener, ready func()) erro
 	g.phase.Store(serving)
 	go func() {
 		if g.tls != nil {
-			stopped <- server.ServeTLS(ln, "", "")
+			stopped <- server.ServeTLS(lingeringListener{ln}, "", "")
 		} else {
-			stopped <- server.Serve(ln)
+			stopped <- server.Serve(lingeringListener{ln})
 		}
 	}()
 	if ready != nil {
@@ -70,6 +70,7 @@ func (g *Gateway) server() *http.Server {
 		MaxHeaderBytes:    int(limits.MaxHeader),
 		HTTP2:             &http.HTTP2Config{WriteByteTimeout: limits.StallTimeout.Std()},
 		BaseContext:       func(net.Listener) context.Context { return g.lifetime },
+		ConnContext:       withConn,
 		ErrorLog:          log.New(serverLog{g.log}, "", 0),
 	}
 }

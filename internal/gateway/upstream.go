@@ -82,7 +82,7 @@ func (u *upstream) restsFor() time.Duration {
 	if u.unhealthy.Load() {
 		return u.check.Interval.Std()
 	}
-	if until := u.resting.Load(); until != nil {
+	if until := u.resting.Load(); until != nil && u.breaker.Open() {
 		return time.Until(*until)
 	}
 	return 0
@@ -93,16 +93,14 @@ func (u *upstream) rest(d time.Duration) { u.resting.Store(new(time.Now().Add(d)
 func (u *upstream) allow() (retry.Permit, bool) {
 	permit, err := u.breaker.Allow()
 	if err != nil {
-		// A probe is out. New keys are spared a claim, but only briefly, in case it has
-		// already come back and closed the breaker.
-		u.rest(10 * time.Millisecond)
+		u.rest(retry.RequestedDelay(err))
 	}
 	return permit, err == nil
 }
 
 func (u *upstream) failed(permit retry.Permit, cause error) {
 	permit.Done(cause)
-	if u.breaker != nil && u.breaker.Open() && u.restsFor() <= 10*time.Millisecond {
+	if u.breaker != nil && u.breaker.Open() && u.restsFor() <= 0 {
 		u.rest(u.breaker.Cooldown)
 	}
 }
