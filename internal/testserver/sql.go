@@ -117,7 +117,7 @@ func startMySQL(s *Server, c config) error {
 		return err
 	}
 	dir := s.janitor.dir
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--innodb-log-file-size=64M"}
+	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--loose-innodb-log-file-size=64M"}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}
