@@ -219,6 +219,15 @@ func (r record) closed(s State, rep report, c change) record {
 	return r
 }
 
+// stepBegun puts next in the place of prior, unless the step has moved on: a late success of an earlier
+// attempt stands.
+func (r record) stepBegun(prior *record, next record) record {
+	if s := r.step(next.name); s.state != prior.state || s.attempt != prior.attempt {
+		return r
+	}
+	return r.withStep(next.name, next)
+}
+
 // finishStep applies the report of attempt a at the named step of the given claim.
 func (r record) finishStep(claim uint64, name string, a attempt, rep report) (record, effect) {
 	if !r.state.open() || r.claim != claim {

@@ -148,8 +148,8 @@ func conclude(a attempt, before, after *record, res result, rep report) (Answer,
 	would, did := before.finish(a, rep)
 	if did == changed && !would.state.open() && (!ours || own) {
 		ans.State = Absent
-		if rep.ending == endSettled && after == before {
-			res.err = outcome.Rejected(res.err) // not final until it is stored
+		if rep.ending == endSettled {
+			res.err = outcome.Rejected(res.err) // only a stored rejection is final for the key
 		}
 		return ans, outcome.Relayed(res.err)
 	}

@@ -95,13 +95,7 @@ func (h *holder) beginStep(ctx context.Context, name string, fingerprint []byte,
 	err := ctx.Err()
 	if err != nil {
 		err = notStarted(err)
-	} else if err = h.writeHeld(func(r record) record {
-		// A late success of an earlier attempt may have landed meanwhile. It stands.
-		if s := r.step(name); s.state == prior.state && s.attempt == prior.attempt {
-			return r.withStep(name, next)
-		}
-		return r
-	}); err != nil {
+	} else if err = h.writeHeld(func(r record) record { return r.stepBegun(prior, next) }); err != nil {
 		h.oweStep(name, next.attempt, neverRan)
 	}
 	switch s := h.view.step(name); {
