@@ -1,0 +1,2 @@
+// Package release holds tests of what users install. scripts/check-install does the slow ones.
+package release

@@ -1,0 +1,70 @@
+package release
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/onceward/onceward"
+
+// thirdParty lists the other modules' packages that a program importing pkgs compiles.
+func thirdParty(t *testing.T, goos string, pkgs ...string) []string {
+	t.Helper()
+	args := []string{"list", "-deps", "-f", `{{if and .Module (not .Module.Main)}}{{.ImportPath}}{{end}}`}
+	for _, pkg := range pkgs {
+		args = append(args, module+"/"+pkg)
+	}
+	cmd := exec.CommandContext(t.Context(), "go", args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "GOOS="+goos), t.Output()
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.Fields(string(out))
+}
+
+func TestTheCoreCompilesNoThirdPartyCode(t *testing.T) {
+	for _, goos := range []string{"linux", "darwin", "windows"} {
+		if got := thirdParty(t, goos, "outcome", "outcome/outcomehttp", "retry", "retry/retryhttp",
+			"idem", "idem/idemhttp", "store/memstore", "store/sqlstore"); len(got) > 0 {
+			t.Errorf("on %s the core compiles %q", goos, got)
+		}
+	}
+}
+
+func TestTheGRPCPackagesBringOnlyGRPC(t *testing.T) {
+	got := thirdParty(t, "linux", "retry/retrygrpc", "idem/idemgrpc")
+	if len(got) == 0 {
+		t.Fatal("no third-party code was found, so the search for it is broken")
+	}
+	for _, pkg := range got {
+		if !strings.HasPrefix(pkg, "google.golang.org/") && !strings.HasPrefix(pkg, "golang.org/x/") {
+			t.Errorf("they compile %s", pkg)
+		}
+	}
+}
+
+func read(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile("../../" + name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text)
+}
+
+func TestGoInstallCanBuildTheCommand(t *testing.T) {
+	if directive := regexp.MustCompile(`(?m)^(replace|exclude)\b.*`).FindString(read(t, "go.mod")); directive != "" {
+		t.Errorf("go install refuses a module with %q", directive)
+	}
+}
+
+func TestTheDockerfileHasTheModulesGo(t *testing.T) {
+	version := regexp.MustCompile(`(?m)^go (\d+\.\d+)`).FindStringSubmatch(read(t, "go.mod"))[1]
+	if !strings.Contains(read(t, "Dockerfile"), " golang:"+version+" ") {
+		t.Errorf("the Dockerfile does not build with Go %s", version)
+	}
+}
