@@ -12,7 +12,7 @@ import (
 	"github.com/onceward/onceward/outcome"
 )
 
-// Unlimited, as [Policy.MaxAttempts], leaves the other limits and the context to end the call.
+// Unlimited is the [Policy.MaxAttempts] that leaves the other limits and the context to end the call.
 const Unlimited = math.MaxInt
 
 const (

@@ -2,6 +2,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -107,7 +108,7 @@ func try(ctx context.Context, number int, timeout time.Duration, permit Permit, 
 	if s != nil {
 		a.inner = int(s.spent.Load())
 	}
-	if a.err != nil && ctx.Err() == context.Canceled { //nolint:errorlint // Err returns the value itself
+	if a.err != nil && errors.Is(ctx.Err(), context.Canceled) {
 		// Whatever the function made of it, this is the caller's doing and not the server's.
 		permit.Done(context.Canceled)
 	} else {

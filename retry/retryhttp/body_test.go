@@ -53,7 +53,7 @@ func TestStreamedBodies(t *testing.T) {
 		if s.Runs() != runs || s.Seen()[runs-1].Body != "amount=5" {
 			t.Fatalf("buffer %d: %+v", buffer, s.Seen())
 		}
-		if runs == 1 && (!errors.Is(r.err, retryhttp.ErrBodyNotReplayable) || mark(r.err) != "not-applied" || r.resp.StatusCode != 429) || runs == 2 && r.err != nil {
+		if runs == 1 && (!errors.Is(r.err, retryhttp.ErrBodyNotReplayable) || mark(r.err) != "not-applied" || r.resp.StatusCode != http.StatusTooManyRequests) || runs == 2 && r.err != nil {
 			t.Errorf("buffer %d: %s, %v", buffer, mark(r.err), r.err)
 		}
 		eventually(t, "the body is closed once", func() bool { return body.closes.Load() == 1 })

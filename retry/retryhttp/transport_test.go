@@ -214,7 +214,7 @@ func TestOnlyReadsAreRetriedInDoubt(t *testing.T) {
 	for method, want := range map[string]int{"GET": 3, "HEAD": 3, "OPTIONS": 3, "POST": 1, "PUT": 1, "PATCH": 1, "DELETE": 1} {
 		s := testhttp.Script(t, reply(502))
 		r := do(t, &retryhttp.Transport{Policy: careful}, newRequest(t, method, s.URL, ""))
-		if keyed := s.Seen()[0].Header.Get(outcomehttp.KeyHeader) != ""; s.Runs() != want || r.resp.StatusCode != 502 || keyed != (want == 1) {
+		if keyed := s.Seen()[0].Header.Get(outcomehttp.KeyHeader) != ""; s.Runs() != want || r.resp.StatusCode != http.StatusBadGateway || keyed != (want == 1) {
 			t.Errorf("%s: %d runs, keyed %v", method, s.Runs(), keyed)
 		}
 	}
