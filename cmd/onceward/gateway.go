@@ -58,7 +58,7 @@ func loadSettings(cmd *cobra.Command, flags *config.Flags) (config.Config, *slog
 		err = admin.CheckToken(string(cfg.AdminToken))
 	}
 	if err != nil {
-		return cfg, nil, usageError{err}
+		return cfg, nil, settingsError{err}
 	}
 	log, err := telemetry.NewLogger(cmd.ErrOrStderr(), string(cfg.Log.Format), string(cfg.Log.Level))
 	return cfg, log, err

@@ -26,5 +26,8 @@ func main() {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		os.Exit(2)
 	}
+	if _, ok := errors.AsType[settingsError](err); ok {
+		os.Exit(2)
+	}
 	os.Exit(1)
 }

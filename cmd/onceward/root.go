@@ -17,6 +17,10 @@ type usageError struct{ error }
 
 func (e usageError) Unwrap() error { return e.error }
 
+// settingsError is a mistake in a config file or among the settings. It exits
+// with status 2 as well, but --help would not explain it.
+type settingsError struct{ error }
+
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "onceward",

@@ -109,6 +109,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		"health_check: {interval: 5s}":               "needs a path",
 		"tls: {cert: a.pem}":                         "both cert and key",
 		"limits: {max_reply: 9MiB}":                  "at most 8MiB",
+		"routes: [{match: PSOT /orders}]":            "no known method",
+		"store: memory:":                             `store: "memory:"`,
+		"lease\u00a0: 1s":                            `unknown field "lease<no-break space>"`,
 		"timeout: 0":                                 "timeout is 0s",
 	} {
 		if _, err := decode("upstreams: http://127.0.0.1:9000\n" + text); err == nil || !strings.Contains(err.Error(), want) {

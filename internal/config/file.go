@@ -60,9 +60,13 @@ var rewordings = []struct {
 	{regexp.MustCompile(`field (.*) not found in type .*`), `unknown field "$1"`},
 	{regexp.MustCompile(`(?s)cannot unmarshal .* into \[\].*`), `expected a list here, each item starting with "- "`},
 	{regexp.MustCompile(`(?s)cannot unmarshal .* into .*`), `expected "name: value" pairs here`},
-	{regexp.MustCompile(`found character that cannot start any token`), `$0 (indent with spaces, not tabs)`},
+	{regexp.MustCompile(`found character that cannot start any token`), `$0, such as a backtick or a tab (indent with spaces, not tabs)`},
+	{regexp.MustCompile(`mapping values are not allowed in this context`), `$0 (check the indentation, and quote a value that ends in a colon, as in store: "memory:")`},
 	{regexp.MustCompile(`.*(UTF-8|Unicode character|control characters).*`), `$0: save the file as UTF-8 text`},
 }
+
+// visible shows the spaces that come along when text is copied from a web page.
+var visible = strings.NewReplacer("\u00a0", "<no-break space>", "\u200b", "<zero-width space>")
 
 func explain(name string, err error) error {
 	messages := []string{err.Error()}
@@ -73,7 +77,7 @@ func explain(name string, err error) error {
 		for _, r := range rewordings {
 			m = r.from.ReplaceAllString(m, r.to)
 		}
-		messages[i] = name + ": " + unmask.Replace(m)
+		messages[i] = name + ": " + visible.Replace(unmask.Replace(m))
 	}
 	return errors.New(strings.Join(messages, "\n"))
 }

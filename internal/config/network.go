@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -114,14 +115,18 @@ type Pattern struct {
 	Line int
 }
 
-// Set parses s. ServeMux would take "post" for a method of its own, and the
+var methods = []string{"POST", "PUT", "PATCH", "DELETE", "GET", "HEAD", "OPTIONS"}
+
+// Set parses s. ServeMux would take "post" or "PSOT" for a method of its own, and the
 // route would silently match nothing.
 func (p *Pattern) Set(s string) error {
 	words := strings.Fields(s)
 	switch len(words) {
 	case 1:
 	case 2:
-		words[0] = strings.ToUpper(words[0])
+		if words[0] = strings.ToUpper(words[0]); !slices.Contains(methods, words[0]) {
+			return fmt.Errorf("%q has no known method: write one of %s, or none for all", s, strings.Join(methods, ", "))
+		}
 	default:
 		return fmt.Errorf("%q is not a pattern: write one method and one path, as in POST /orders/{id}", s)
 	}
