@@ -70,7 +70,7 @@ func writeNextCommands(w io.Writer, key desk.Key, store string) error {
 	var b strings.Builder
 	for _, choice := range [][2]string{
 		{"If it happened", "succeeded" + succeeded},
-		{"If it was refused, for good", "rejected" + rejected},
+		{"If it had no effect and must not run again", "rejected" + rejected},
 		{"If it did not happen and is not still on its way, so that a retry may run", "absent"},
 	} {
 		fmt.Fprintf(&b, "\n%s:\n  %s --as %s --note '...'\n", choice[0], command, choice[1])

@@ -15,7 +15,7 @@ function currentView() {
 const link = (change) => `#${query({ ...currentView(), ...change })}`;
 
 // latest(load, render) makes a task that drops a slow answer once a newer one has been asked for.
-function latest(load, render) {
+function latest(load, render, failed = () => {}) {
   let turn = 0;
   return async () => {
     const mine = ++turn;
@@ -23,7 +23,9 @@ function latest(load, render) {
       const answer = await load();
       if (mine === turn) render(answer);
     } catch (error) {
-      if (mine === turn) fail(error);
+      if (mine !== turn) return;
+      failed(error);
+      fail(error);
     }
   };
 }
@@ -35,6 +37,7 @@ function signedIn(yes) {
 }
 
 function fail(error) {
+  if (error.status === 404 || error.status === 409) return; // about one key, and shown in its place
   if (error.status !== 401) return say($("#trouble"), error.message);
   if (token.get()) say($("#sign-in-error"), "That token is not the gateway's.");
   token.clear();
@@ -65,6 +68,12 @@ const loadOverview = latest(
     document.title = queue.total ? `(${queue.total}) Onceward` : "Onceward";
     show($("#chart"), chart(outcomes));
     if (isQueue(currentView())) renderList(queue);
+  },
+  () => {
+    // A green headline must not outlive the count behind it.
+    $("#headline").textContent = "The keys cannot be counted";
+    $("#headline").className = "unreadable";
+    $("#subhead").textContent = "";
   });
 
 // Other lists may read the whole store, so they load only when asked for.
@@ -73,7 +82,8 @@ const loadList = latest(
     const view = currentView();
     return isQueue(view) ? null : get("keys", { state: view.state === "all" ? "" : view.state, q: view.q });
   },
-  (answer) => answer && renderList(answer));
+  (answer) => answer && renderList(answer),
+  (error) => show($("#list"), el("p", { class: "empty" }, error.message)));
 
 function renderDetail(key, notice) {
   $("#detail").hidden = !key;
@@ -91,7 +101,13 @@ function renderDetail(key, notice) {
   $("#key").focus();
 }
 
-const loadDetail = latest(async () => currentView().id && get("key", { id: currentView().id }), renderDetail);
+const loadDetail = latest(
+  async () => currentView().id && get("key", { id: currentView().id }),
+  renderDetail,
+  (error) => {
+    $("#detail").hidden = false;
+    show($("#detail"), el("p", { class: "empty" }, error.message));
+  });
 
 let shown = {};
 function navigate() {

@@ -2,9 +2,9 @@ import { post } from "./api.js";
 import { el, say, visible } from "./dom.js";
 
 const choices = {
-  succeeded: { title: "It happened", hint: "Retries get the reply below.", status: 200, button: "Mark as succeeded" },
-  rejected: { title: "It was refused, for good", hint: "It had no effect. Retries get the refusal below.", status: 400, button: "Mark as rejected" },
-  absent: { title: "It did not happen", hint: "The key is freed, and the next retry runs.", button: "Free the key" },
+  succeeded: { title: "It happened", hint: "It will not run again. Retries get the answer that you give.", status: 200, button: "Mark as succeeded" },
+  rejected: { title: "It was rejected", hint: "It had no effect, and will not run again.", status: 400, button: "Mark as rejected" },
+  absent: { title: "It did not happen", hint: "It had no effect, and the next retry will run it.", button: "Let it run again" },
 };
 
 function parseHeaders(text) {
@@ -34,14 +34,14 @@ export function resolveForm(k, resolved) {
   const by = el("input", { name: "by", required: true, autocomplete: "name", value: localStorage.getItem("onceward.by") });
 
   const replyFields = group(el("div", { class: "pair status" }, field("Status", status), field("Headers (optional)", headers)), field("Body", body));
-  const resultFields = group(field("Result, as JSON (optional)", result));
+  const resultFields = group(field("Result, as JSON", result));
   const sure = group(el("label", { class: "check" }, el("input", { name: "sure", type: "checkbox", required: true }),
     "I have checked that it had no effect and is not still on its way. Otherwise it will happen twice."));
   const error = el("p", { id: "resolve-error", class: "alert", role: "alert", hidden: true });
   const button = el("button", { class: "primary" });
   const rest = group(el("div", { class: "pair" }, field("Note", note), field("Your name", by)), error, button);
 
-  const form = el("form", { id: "resolve", submit },
+  const form = el("form", { id: "resolve", submit, input: () => say(error, "") },
     openSteps.length > 0 && field("What to resolve", step),
     el("div", { class: "choices", role: "radiogroup", "aria-label": "What happened" }, Object.entries(choices).map(([value, c]) =>
       el("label", {}, el("input", { type: "radio", name: "state", value, required: true, change: update }),
@@ -56,9 +56,9 @@ export function resolveForm(k, resolved) {
     use(resultFields, takes === "result" && state === "succeeded");
     use(sure, state === "absent");
     use(rest, true);
+    result.required = step.value !== ""; // the operation cannot go on without it
     status.value = choices[state].status ?? "";
     button.textContent = choices[state].button;
-    say(error, "");
   }
 
   async function submit(event) {

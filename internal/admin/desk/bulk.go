@@ -133,7 +133,11 @@ func (d Desk) ApplyAll(ctx context.Context, reports []Report) {
 			r.Action, r.Message = InDoubt, err.Error()
 			return
 		} else {
-			r.Action, next[checked] = Resolved, record.Version
+			r.Action = Resolved
+			// After a lost reply the record may hold a later write, which is not ours to build on.
+			if n := len(record.History); n > 0 && record.History[n-1].Note == resolution.Note {
+				next[checked] = record.Version
+			}
 		}
 	}
 }

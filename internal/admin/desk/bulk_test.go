@@ -162,8 +162,8 @@ func TestJSONValuesKeepTheirMeaning(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v, %v", got, err)
 	}
-	if got, err := ParseDecision([]byte(`{"result": null}`)); err != nil || string(got.Body) != "null" {
-		t.Errorf("a result of null: %q, %v", got.Body, err)
+	if got, err := ParseDecision([]byte(`{"key": " k", "result": null}`)); err != nil || got.Key != " k" || string(got.Body) != "null" {
+		t.Errorf("%+v, %v", got, err)
 	}
 }
 

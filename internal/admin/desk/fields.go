@@ -139,6 +139,10 @@ func (d *Decision) setJSON(name string, value json.RawMessage) error {
 		if err := json.Unmarshal(value, &text); err != nil {
 			return notJSON(err)
 		}
+		if name == "key" { // unlike a cell, a JSON string has no stray spaces
+			d.Key = text
+			return nil
+		}
 	case name == "body" || name == "result":
 		var compact bytes.Buffer
 		if err := json.Compact(&compact, value); err != nil {

@@ -16,7 +16,7 @@ import (
 type Query struct {
 	State                   idem.State
 	Operation, Scope, Route string
-	Search                  string // part of a key, id, scope, request id or downstream key, in any letter case
+	Search                  string // an id, or part of a key, scope, request id or downstream key, in any letter case
 	OlderThan, NewerThan    time.Duration
 	Limit                   int // zero for all
 }
@@ -43,7 +43,7 @@ func (d Desk) List(ctx context.Context, q Query) (Listing, error) {
 		}
 		for _, r := range []Ref{{Operation: q.Operation, Scope: q.Scope, Key: q.Search}, {ID: q.Search}} {
 			if record, err := d.read(ctx, r); err == nil && record.Version != 0 {
-				c.add(summaryOf(record))
+				c.add(summaryOf(record), record.Steps)
 			}
 		}
 	}
@@ -52,11 +52,11 @@ func (d Desk) List(ctx context.Context, q Query) (Listing, error) {
 		for record, err := range d.Guard.List(ctx, idem.Filter{State: state, Name: q.Operation}) {
 			switch {
 			case errors.Is(err, idem.ErrUnreadable):
-				c.add(unreadable(record.ID))
+				c.add(unreadable(record.ID), nil)
 			case err != nil:
 				return Listing{}, err
 			default:
-				c.add(summaryOf(record))
+				c.add(summaryOf(record), record.Steps)
 			}
 			if scanned++; d.MaxScan > 0 && scanned > d.MaxScan && state != idem.Unknown {
 				c.Partial = true
@@ -85,8 +85,8 @@ type collector struct {
 	seen   map[uint64]struct{} // a walk may meet a record twice
 }
 
-func (c *collector) add(k Key) {
-	if !c.matches(k) {
+func (c *collector) add(k Key, steps []idem.StepRecord) {
+	if !c.matches(k, steps) {
 		return
 	}
 	hash := maphash.String(c.seed, k.ID)
@@ -100,7 +100,7 @@ func (c *collector) add(k Key) {
 	}
 }
 
-func (c *collector) matches(k Key) bool {
+func (c *collector) matches(k Key, steps []idem.StepRecord) bool {
 	q := c.query
 	switch {
 	case q.State != "" && k.State != q.State && k.State != Unreadable,
@@ -111,8 +111,9 @@ func (c *collector) matches(k Key) bool {
 		q.NewerThan > 0 && k.Age() > q.NewerThan:
 		return false
 	}
-	return c.needle == "" || k.ID == q.Search || slices.ContainsFunc([]string{k.Key, k.Scope, k.RequestID, k.DownstreamKey},
-		func(text string) bool { return strings.Contains(strings.ToLower(text), c.needle) })
+	has := func(text string) bool { return strings.Contains(strings.ToLower(text), c.needle) }
+	return c.needle == "" || k.ID == q.Search || has(k.Key) || has(k.Scope) || has(k.RequestID) || has(k.DownstreamKey) ||
+		slices.ContainsFunc(steps, func(s idem.StepRecord) bool { return has(s.DownstreamKey) })
 }
 
 func (c *collector) trim() {

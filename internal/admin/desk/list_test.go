@@ -59,6 +59,9 @@ func TestListOrdersAndFilters(t *testing.T) {
 				t.Errorf("%+v: got %q, want %q", q, got, want)
 			}
 		}
+		if got, _ := r.list(Query{Search: r.get(Ref{ID: "checkout/a-cart"}).Steps[1].DownstreamKey}); got != "a-cart" {
+			t.Errorf("by a step's downstream key: %q", got)
+		}
 		if _, l := r.list(Query{Limit: 1}); l.Total != 5 || l.Partial {
 			t.Errorf("%+v", l)
 		}

@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"compress/zlib"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
@@ -160,6 +161,8 @@ func replyOf(r idem.Record) *Reply {
 	body, shown := r.Reply.Data, &Reply{Size: len(r.Reply.Data), Omitted: r.Reply.Omitted}
 	if r.Name == idemhttp.Name {
 		if stored, err := idemhttp.DecodeReply(r.Reply); err == nil {
+			// A header with no value only stops net/http from making one up.
+			maps.DeleteFunc(stored.Header, func(_ string, values []string) bool { return len(values) == 0 })
 			shown = &Reply{Status: stored.Status, Headers: stored.Header, Size: len(stored.Body), Omitted: stored.Omitted}
 			body = decompress(stored.Body, stored.Header.Get("Content-Encoding"))
 		}
