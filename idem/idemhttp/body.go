@@ -37,7 +37,7 @@ func (b *body) fill(r *http.Request, limit int64, dir string) error {
 	for {
 		buf := b.mem.b
 		if len(buf) == cap(buf) {
-			buf = slices.Grow(buf, len(buf))
+			buf = slices.Grow(buf, max(len(buf), 512))
 		}
 		n, err := r.Body.Read(buf[len(buf):cap(buf)])
 		b.mem.b = buf[:len(buf)+n]

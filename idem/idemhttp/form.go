@@ -139,7 +139,7 @@ func formValues(data []byte, want string, found func(string, error) bool) {
 func hashMultipart(h *digest.Hash, r io.Reader, boundary string, isForm bool, ignore []string) bool {
 	var fields []field
 	content, scratch := sha256.New(), make([]byte, 32<<10)
-	parts := multipart.NewReader(r, boundary)
+	parts := readParts(r, boundary)
 	for n := 0; n <= maxFields; n++ {
 		part, err := parts.NextRawPart()
 		if err != nil {
@@ -164,6 +164,16 @@ func hashMultipart(h *digest.Hash, r io.Reader, boundary string, isForm bool, ig
 	return false
 }
 
+// readParts returns a reader that reports io.EOF only at the closing boundary. Left alone, it also
+// does so for a body that stops within a part's header.
+func readParts(r io.Reader, boundary string) *multipart.Reader {
+	return multipart.NewReader(io.MultiReader(r, strings.NewReader("\r\n"), cutShort{}), boundary)
+}
+
+type cutShort struct{}
+
+func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
+
 func partDigest(part *multipart.Part, content []byte) string {
 	h := digest.New()
 	h.Bytes(content)
@@ -183,7 +193,7 @@ func partDigest(part *multipart.Part, content []byte) string {
 
 // multipartValues finds the values of one field in a multipart form.
 func multipartValues(r io.Reader, boundary, want string, found func(string, error) bool) {
-	parts := multipart.NewReader(r, boundary)
+	parts := readParts(r, boundary)
 	for range maxFields + 1 {
 		part, err := parts.NextPart()
 		if err != nil {

@@ -114,10 +114,12 @@ func failureProblem(err error) problem {
 	switch {
 	case errors.Is(err, errOverloaded):
 		return overloaded
-	case outcome.Of(err) == outcome.Failed:
-		return upstreamUnavailable.after(err)
-	default:
+	case outcome.Of(err) != outcome.Failed:
 		return noReply
+	case errors.Is(err, idem.ErrClosed):
+		return closing
+	default:
+		return upstreamUnavailable.after(err)
 	}
 }
 
