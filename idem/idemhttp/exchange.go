@@ -11,7 +11,6 @@ import (
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/idem/internal/lazy"
 	"github.com/onceward/onceward/outcome"
-	"github.com/onceward/onceward/outcome/outcomehttp"
 )
 
 // An exchange is one request that may have a key, from its arrival to its answer.
@@ -227,35 +226,6 @@ func (x *exchange) handle(ctx context.Context, rec *recorder) {
 		rec.finish(crash, ctx.Err())
 	}()
 	x.next.ServeHTTP(rec, r)
-}
-
-// result tells the Guard what the run did.
-func (rec *recorder) result() (idem.Reply, error) {
-	switch {
-	case outcome.Of(rec.failure) == outcome.Failed:
-		return idem.Reply{}, outcome.NotApplied(rec.failure)
-	case rec.failure != nil:
-		return idem.Reply{}, outcome.Uncertain(rec.failure)
-	case rec.broken != nil:
-		return idem.Reply{Status: rec.code}, outcome.Uncertain(rec.broken)
-	case rec.verdict == outcomehttp.Succeeded:
-		return rec.stored(), nil
-	}
-	var err error = &outcomehttp.StatusError{Code: rec.code, Status: rec.verdict}
-	switch {
-	case rec.refusal() && rec.stated:
-		return rec.stored(), outcome.Settled(err)
-	case rec.refusal():
-		return rec.stored(), outcome.Rejected(err)
-	case rec.verdict == outcomehttp.NotApplied:
-		return idem.Reply{Status: rec.code}, outcome.NotApplied(err)
-	default:
-		return idem.Reply{Status: rec.code}, outcome.Uncertain(err)
-	}
-}
-
-func (rec *recorder) refusal() bool {
-	return rec.verdict == outcomehttp.Rejected || rec.verdict == outcomehttp.Void
 }
 
 func (x *exchange) free() {

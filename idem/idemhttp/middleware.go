@@ -98,7 +98,9 @@ func (m *Middleware) Wrap(next http.Handler) http.Handler {
 // key. It fits [net/http/httputil.ReverseProxy.ErrorHandler].
 //
 // If err is [outcome.Failed], which claims that the whole request had no effect, the answer is 503
-// and not-applied. Otherwise it is 502 and unknown. The text of err is neither sent nor logged.
+// and not-applied. Otherwise it is 502 and unknown. The text of err is not sent to the client.
+//
+// In a transaction it rolls back, and the handler runs again if err is a serialization failure.
 func (m *Middleware) Fail(w http.ResponseWriter, r *http.Request, err error) {
 	if err == nil {
 		err = errors.New("no reply")

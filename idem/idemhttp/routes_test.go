@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/idem/idemhttp"
 )
 
@@ -159,6 +160,25 @@ func TestWebhookIsHandledOnce(t *testing.T) {
 	g.do("POST /_onceward/keys/k/void?route=POST+/webhooks/typo", "").is("404 not-applied not-found")
 	g.do("POST /webhooks/other", `{"id":"k"}`, jsonType).is("201 succeeded")
 	g.pay().is("201 succeeded")
+}
+
+func TestVoidFindsTheRouteOfItsRequest(t *testing.T) {
+	t.Parallel()
+	g := newRig(t, withRoutes(
+		idemhttp.Route{Match: "POST /pay", Scope: idemhttp.HeaderScope("Tenant")},
+		idemhttp.Route{Match: "POST /hook", Key: "json:id"},
+		idemhttp.Route{Match: "POST /github", Key: "header:Delivery"},
+	), created)
+	void := func(line string) reply {
+		return g.do("POST /_onceward/keys/k/void?request="+url.QueryEscape(line), "", "Tenant: a")
+	}
+	g.pay("Tenant: a").is("201 succeeded")
+	void("POST //p%61y").is("200").says("succeeded")
+	for _, line := range []string{"POST /hook", "POST /github", "GET /pay", "/pay", ""} {
+		void(line).is("404 not-applied not-found")
+	}
+	g.await(idem.Absent)
+	void("POST /other").is("200").says("void")
 }
 
 func TestStatusRoutes(t *testing.T) {

@@ -36,7 +36,7 @@ func (m *Middleware) serveStatus(w http.ResponseWriter, r *http.Request) {
 		m.writeProblem(w, r, keyMalformed.because(err.Error()))
 		return
 	}
-	rt, err := m.namedRoute(r.URL.RawQuery)
+	rt, err := m.namedRoute(r)
 	if err != nil {
 		m.writeProblem(w, r, notFound.because(err.Error()))
 		return
@@ -73,10 +73,13 @@ func (m *Middleware) serveStatus(w http.ResponseWriter, r *http.Request) {
 
 // namedRoute finds the route in a status request's query. A wrong one must not pass for none: the
 // answer would be about another key.
-func (m *Middleware) namedRoute(rawQuery string) (*route, error) {
-	query, err := url.ParseQuery(rawQuery)
-	if err != nil || len(query["route"]) > 1 {
-		return nil, errors.New("the query must hold one escaped route parameter, or none")
+func (m *Middleware) namedRoute(r *http.Request) (*route, error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil || len(query["route"])+len(query["request"]) > 1 {
+		return nil, errors.New("the query may hold one escaped route or request parameter")
+	}
+	if query.Has("request") {
+		return m.routeOfLine(query.Get("request"), r.Host)
 	}
 	name := strings.Join(strings.Fields(query.Get("route")), " ")
 	if name == "" {
@@ -86,4 +89,18 @@ func (m *Middleware) namedRoute(rawQuery string) (*route, error) {
 		return m.routes[i], nil
 	}
 	return nil, errors.New(`the route parameter is not the pattern of any route, such as "POST /webhooks/billing"`)
+}
+
+// routeOfLine serves a client that knows no patterns, only where it sent its Idempotency-Key.
+func (m *Middleware) routeOfLine(line, host string) (*route, error) {
+	method, target, _ := strings.Cut(line, " ")
+	u, err := url.ParseRequestURI(target)
+	if err != nil {
+		return nil, errors.New(`the request parameter is not a method and a path, such as "POST /payments"`)
+	}
+	rt, _ := m.routeOf(&http.Request{Method: method, Host: host, URL: u})
+	if !isWrite(method) || rt.key.kind != "" {
+		return nil, errors.New("that request is not keyed by its Idempotency-Key header")
+	}
+	return rt, nil
 }

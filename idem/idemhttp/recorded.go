@@ -1,0 +1,178 @@
+package idemhttp
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/outcome/outcomehttp"
+)
+
+// fail records Middleware.Fail, unless the handler has returned.
+func (rec *recorder) fail(err error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	switch {
+	case rec.finished:
+	case rec.code == 0 && !rec.hijacked:
+		rec.failure = err
+	default:
+		rec.broken = err // a reply was begun, so the request did arrive
+	}
+}
+
+// finish ends the handler's turn. crash is its panic, and ended is why its context ended.
+func (rec *recorder) finish(crash, ended error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	rec.finished = true
+	switch {
+	case crash != nil:
+		rec.broken, rec.failure = crash, nil
+	case rec.failure != nil || rec.broken != nil:
+	case rec.hijacked:
+		if rec.code == 0 {
+			rec.verdict, rec.stated = outcomehttp.Declared(rec.header)
+		}
+	case ended != nil && (rec.code == 0 || rec.streaming && rec.length < 0):
+		// A handler that gives up looks just like one that is done. Silence is not a 200 here.
+		rec.broken = fmt.Errorf("the handler stopped early: %w", ended)
+	case rec.code == 0 && reflect.TypeOf(rec.x.w).String() == "*echo.Response":
+		// Under echo.WrapMiddleware a handler's error is written only after this has returned, so
+		// every error would be stored as a success.
+		rec.broken = errors.New("an Echo handler wrote no reply, and may have returned an error; use the adapter in examples/routers, not echo.WrapMiddleware")
+	case rec.code == 0:
+		rec.begin(http.StatusOK)
+	}
+	if rec.broken == nil && rec.code != 0 && !rec.hijacked && rec.written < rec.length {
+		rec.broken = fmt.Errorf("the reply has %d of the %d bytes in its Content-Length", rec.written, rec.length)
+	}
+	if rec.broken == nil {
+		rec.collectTrailer()
+	}
+}
+
+// result tells the Guard what the run did.
+func (rec *recorder) result() (idem.Reply, error) {
+	switch {
+	case outcome.Of(rec.failure) == outcome.Failed:
+		return idem.Reply{}, outcome.NotApplied(rec.failure)
+	case rec.failure != nil:
+		return idem.Reply{}, outcome.Uncertain(rec.failure)
+	case rec.broken != nil:
+		return idem.Reply{Status: rec.code}, outcome.Uncertain(rec.broken)
+	case rec.verdict == outcomehttp.Succeeded:
+		return rec.stored(), nil
+	}
+	var err error = &outcomehttp.StatusError{Code: rec.code, Status: rec.verdict}
+	switch {
+	case rec.refusal() && rec.stated:
+		return rec.stored(), outcome.Settled(err)
+	case rec.refusal():
+		return rec.stored(), outcome.Rejected(err)
+	case rec.verdict == outcomehttp.NotApplied:
+		return idem.Reply{Status: rec.code}, outcome.NotApplied(err)
+	default:
+		return idem.Reply{Status: rec.code}, outcome.Uncertain(err)
+	}
+}
+
+func (rec *recorder) refusal() bool {
+	return rec.verdict == outcomehttp.Rejected || rec.verdict == outcomehttp.Void
+}
+
+// announced returns the names in the Trailer header.
+func (rec *recorder) announced() (names []string) {
+	for _, l := range rec.head {
+		if l.name == "Trailer" {
+			for name := range strings.SplitSeq(strings.Join(l.values, ","), ",") {
+				names = append(names, http.CanonicalHeaderKey(strings.TrimSpace(name)))
+			}
+		}
+	}
+	return names
+}
+
+func (rec *recorder) collectTrailer() {
+	announced := rec.announced()
+	for name, values := range rec.header {
+		if bare, ok := strings.CutPrefix(name, http.TrailerPrefix); ok || slices.Contains(announced, name) {
+			rec.trailer = append(rec.trailer, line{bare, values})
+		}
+	}
+}
+
+// stored gives the reply as it is kept: only what the handler itself put in it.
+func (rec *recorder) stored() idem.Reply {
+	if !isFinalStatus(rec.code) || rec.hijacked {
+		return idem.Reply{Omitted: true}
+	}
+	var hopByHop []string
+	for _, value := range rec.header["Connection"] {
+		for name := range strings.SplitSeq(value, ",") {
+			hopByHop = append(hopByHop, http.CanonicalHeaderKey(strings.TrimSpace(name)))
+		}
+	}
+	keep := func(kept, lines []line) []line {
+		for _, l := range lines {
+			if values, own := ownValues(l, rec.x.outer); own && storable(l.name) && !slices.Contains(hopByHop, l.name) && !rec.x.route.identity.covers(l.name) {
+				kept = append(kept, line{l.name, values})
+			}
+		}
+		return kept
+	}
+	return encodeReply(rec.code, keep(make([]line, 0, 16), rec.head), keep(nil, rec.trailer), rec.body(), rec.tooLarge)
+}
+
+func (rec *recorder) sendHead(status outcomehttp.Status) {
+	h := rec.x.w.Header()
+	clear(h)
+	for _, l := range rec.head {
+		h[l.name] = l.values
+	}
+	h[outcomehttp.StatusHeader] = []string{string(status)}
+	rec.x.w.WriteHeader(rec.code)
+}
+
+// send gives the first caller what it has not had yet, and reports whether it may have got it all.
+func (rec *recorder) send(status outcomehttp.Status) bool {
+	w := rec.x.w
+	if !rec.streaming {
+		rec.sendHead(status)
+		if rec.out != nil {
+			rec.out.start(w)
+		} else if body := rec.body(); len(body) > 0 {
+			w.Write(body)
+		}
+	}
+	if rec.out != nil && !rec.out.finish() {
+		return false
+	}
+	if len(rec.trailer) > 0 {
+		announced := rec.announced()
+		for _, l := range rec.trailer {
+			if !slices.Contains(announced, l.name) {
+				_ = http.NewResponseController(w).Flush() // trailers need a chunked reply
+				l.name = http.TrailerPrefix + l.name
+			}
+			w.Header()[l.name] = l.values
+		}
+	}
+	return true
+}
+
+func (rec *recorder) free() {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	rec.finished = true
+	if rec.out != nil {
+		rec.out.finish()
+	}
+	rec.kept.free()
+	rec.kept = nil
+}
