@@ -147,8 +147,17 @@ func voidRequest(req *http.Request, keysPath string) (*http.Request, error) {
 	}
 	target := &url.URL{Scheme: req.URL.Scheme, User: req.URL.User, Host: req.URL.Host, Path: path.Path, RawPath: path.RawPath}
 	// Routes differ in where they keep their keys, and only the server knows which one this was.
-	target.RawQuery = url.Values{"request": {req.Method + " " + cmp.Or(req.URL.EscapedPath(), "/")}}.Encode()
+	target.RawQuery = url.Values{"request": {req.Method + " " + mounted(req.URL, keysPath)}}.Encode()
 	return &http.Request{Method: http.MethodPost, URL: target, Host: req.Host, Header: header}, nil
+}
+
+// mounted returns u's path as the middleware saw it: without the prefix that its own routes are under.
+func mounted(u *url.URL, keysPath string) string {
+	prefix := strings.TrimSuffix("/"+strings.Trim(keysPath, "/")+"/", defaultKeysPath)
+	if rest, ok := strings.CutPrefix(u.EscapedPath(), prefix+"/"); ok {
+		return "/" + rest
+	}
+	return cmp.Or(u.EscapedPath(), "/")
 }
 
 func askState(client *http.Client, void *http.Request) (outcomehttp.Status, error) {
