@@ -12,9 +12,27 @@ import (
 )
 
 func (e *sqliteEngine) beginTx(ctx context.Context, _ sql.IsolationLevel) (*sql.Tx, ender, error) {
-	tx, release, err := e.await(ctx)
+	var conn *sql.Conn
+	var tx *sql.Tx
+	err := e.await(ctx, func() (err error) {
+		e.spareWriter()
+		if conn, err = durableConn(ctx, e.store.db); err != nil {
+			return err
+		}
+		if tx, err = conn.BeginTx(context.Background(), nil); err == nil {
+			if _, err = tx.StmtContext(ctx, e.lock).ExecContext(ctx); err == nil {
+				return nil
+			}
+			_ = tx.Rollback()
+		}
+		_ = conn.Close()
+		return err
+	})
 	return tx, func(_ context.Context, commit bool) error {
-		defer release()
+		defer func() {
+			_ = conn.Close()
+			<-e.turn
+		}()
 		if commit {
 			return tx.Commit()
 		}

@@ -64,7 +64,8 @@ var errClosed = errors.New("the store is closed")
 // once. It refuses a schema made by a later release.
 //
 // A SQLite database must be a file on a local disk. New puts it in WAL mode, and the store sets
-// synchronous=FULL on each connection that it writes through, whatever the DSN says.
+// synchronous=FULL on each connection that it writes through, whatever the DSN says. It keeps one
+// connection to itself, unless the pool is limited to fewer than four.
 //
 // The store removes expired rows in the background until [Store.Close]. The context covers only
 // this call.
