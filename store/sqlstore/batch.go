@@ -38,6 +38,7 @@ func (c *change) fits(row *table.Row) bool {
 // A call is one try at a change.
 type call struct {
 	change
+	alone   bool      // it is sent by its caller, and not in a batch
 	row     table.Row // what the id holds afterwards
 	blocked bool      // the change fits row but was not made: try again
 

@@ -1,6 +1,8 @@
 package sqlstore
 
 import (
+	"reflect"
+
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
 )
@@ -18,7 +20,12 @@ import (
 //
 // The mark is outcome.Relayed: it describes that statement and nothing done before it. Do not use it
 // on a script or procedure that commits along the way, or for tables without transactions.
+//
+// An error that already carries a mark is returned as it is.
 func Classify(err error) error {
+	if sqlerr.Any(err, isMark) {
+		return err
+	}
 	switch sqlerr.Of(err) {
 	case sqlerr.Unknown:
 		return outcome.Relayed(err)
@@ -28,3 +35,8 @@ func Classify(err error) error {
 		return outcome.Relayed(outcome.NotApplied(err))
 	}
 }
+
+var markType = reflect.TypeOf(outcome.Uncertain(errClosed))
+
+// isMark tells a deliberate Uncertain from no mark at all, which package outcome reads alike.
+func isMark(err error) bool { return reflect.TypeOf(err) == markType }

@@ -29,6 +29,15 @@ func verdict(err error) string {
 	return outcome.Of(err).String()
 }
 
+// retryable has the shape of pgx's own errors.
+type retryable struct {
+	safe bool
+	error
+}
+
+func (r retryable) SafeToRetry() bool { return r.safe }
+func (r retryable) Unwrap() error     { return r.error }
+
 func TestClassify(t *testing.T) {
 	pg := func(code string) error { return &pgconn.PgError{Severity: "ERROR", Code: code} }
 	my := func(number uint16) error { return &mysql.MySQLError{Number: number} }
@@ -37,7 +46,7 @@ func TestClassify(t *testing.T) {
 		"not applied": {
 			pg("40001"), pg("40P01"), pg("55P03"), pg("53100"), pg("25006"), pg("42P01"), pg("57014"),
 			my(1213), my(1205), my(1290), my(9007), my(8002), my(8005), my(8022), my(8028),
-			driver.ErrBadConn, errors.Join(pg("40001"), driver.ErrBadConn),
+			driver.ErrBadConn, retryable{true, io.EOF}, errors.Join(pg("40001"), driver.ErrBadConn),
 		},
 		"unknown": {
 			pg("40003"), pg("08006"), pg("08007"), pg("57P01"), pg("58030"), pg("XX000"), pg(""),
@@ -46,7 +55,8 @@ func TestClassify(t *testing.T) {
 			&mysql.MySQLError{Number: 1105, Message: "execution result undetermined"},
 			io.ErrUnexpectedEOF, context.DeadlineExceeded, sql.ErrTxDone, pgconn.ErrConnClosed,
 			&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED},
-			errors.Join(pg("40001"), io.EOF), outcome.Uncertain(io.EOF),
+			errors.Join(pg("40001"), io.EOF), outcome.Uncertain(pg("40001")),
+			retryable{false, retryable{true, pgconn.ErrConnClosed}},
 		},
 	} {
 		for _, err := range errs {

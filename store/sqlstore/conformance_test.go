@@ -15,6 +15,7 @@ func TestConformance(t *testing.T) {
 		switch d.flavour {
 		case onPostgres:
 			d = d.with("default_transaction_isolation=serializable&timezone=Pacific/Kiritimati")
+			d = d.with("synchronous_commit=off") // which also sends lone writes through the batch function
 		case onPgx:
 			d = d.with("default_query_exec_mode=exec") // as behind a pooler
 		case onMySQL:

@@ -27,6 +27,7 @@ type dialect struct {
 	param      func(n int) string
 	openIndex  string // makes a listing use the index of running and unknown rows
 	writers    int    // batches in flight at once; zero for no batching
+	direct     int32  // up to this many concurrent writes go straight from their callers
 	claimLocks bool   // a transaction's claim takes a write lock even on a replay, so a read comes first
 
 	// migrations[i] takes the schema to version i+1. Each statement can be repeated, since MySQL

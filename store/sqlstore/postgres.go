@@ -16,6 +16,7 @@ var postgresDialect = dialect{
 	now:        table.PostgresNow,
 	param:      func(n int) string { return "$" + strconv.Itoa(n) },
 	writers:    2, // one batch runs while the other waits for the disk
+	direct:     2,
 	migrations: postgresMigrations,
 	hasSchema:  `SELECT count(*) FROM pg_class WHERE relname = '{name}_schema' AND pg_table_is_visible(oid)`,
 	exclusively: func(ctx context.Context, s *Store, conn *sql.Conn, migrate func() error) error {
@@ -36,7 +37,13 @@ var postgresDialect = dialect{
 		return nil
 	},
 	open: func(_ context.Context, s *Store) (engine, error) {
+		// These write nothing unless all is as usual. The clock is read once the lock is held.
+		clock := `(SELECT {now} AS at WHERE current_setting('synchronous_commit') <> 'off' AND ` + table.PostgresTryLock(s.table) + `) clock`
 		return &postgresEngine{
+			insert: s.expand(`INSERT INTO {table} (id, version, state, written, expires, data)
+SELECT $1::text, $2::bigint, $3::text, at, at + $4::bigint, $5::bytea FROM ` + clock + ` ON CONFLICT DO NOTHING RETURNING written`),
+			swap: s.expand(`UPDATE {table} SET version = $2, state = $3, written = at, expires = at + $4::bigint, data = $5 FROM ` + clock + `
+WHERE id = $1 AND version = $6 AND written < at AND (expires IS NULL OR expires > at) RETURNING written`),
 			db:      s.db,
 			claims:  table.NewPostgres(s.table),
 			get:     s.expand(`SELECT coalesce(version, 0), coalesce(state, ''), coalesce(written, 0), expires, data, {now} FROM (SELECT) one LEFT JOIN {table} ON id = $1`),
@@ -48,9 +55,9 @@ SELECT ctid FROM {table} WHERE expires <= (SELECT {now}) ORDER BY expires LIMIT 
 }
 
 type postgresEngine struct {
-	db                  *sql.DB
-	claims              table.Postgres
-	get, writeIn, purge string
+	db                                *sql.DB
+	claims                            table.Postgres
+	get, insert, swap, writeIn, purge string
 }
 
 func (e *postgresEngine) close() {}
@@ -62,6 +69,37 @@ func (e *postgresEngine) read(ctx context.Context, id string) (table.Row, error)
 }
 
 func (e *postgresEngine) write(ctx context.Context, calls []*call) error {
+	// On a Conn, database/sql sends nothing again by itself, and failing to connect stands apart.
+	conn, err := e.db.Conn(ctx)
+	if err != nil {
+		return outcome.NotApplied(err)
+	}
+	defer conn.Close()
+	if c := calls[0]; c.alone {
+		if done, err := e.writeAlone(ctx, conn, c); done || err != nil {
+			return err
+		}
+	}
+	return e.writeBatch(ctx, conn, calls)
+}
+
+// writeAlone does the usual cases at half the cost of a batch of one. It has no lock timeout, so it
+// is only for a call that keeps no other waiting.
+func (e *postgresEngine) writeAlone(ctx context.Context, conn *sql.Conn, c *call) (done bool, err error) {
+	query, args := e.insert, append(make([]any, 0, 6), c.id, int64(c.write.Version), string(c.write.State), table.TTL(c.write), c.write.Data)
+	if c.old != 0 {
+		query, args = e.swap, append(args, int64(c.old))
+	}
+	var at int64
+	if err := conn.QueryRowContext(ctx, query, args...).Scan(&at); !errors.Is(err, sql.ErrNoRows) {
+		c.wrote(at)
+		return true, sent(err)
+	}
+	err = conn.QueryRowContext(ctx, e.get, c.id).Scan(c.row.Fields()...)
+	return !c.fits(&c.row), outcome.NotApplied(err)
+}
+
+func (e *postgresEngine) writeBatch(ctx context.Context, conn *sql.Conn, calls []*call) error {
 	// A statement can change a row once, so only the first call on each id is sent.
 	first := make(map[string]*call, len(calls))
 	var batch postgresBatch
@@ -72,13 +110,6 @@ func (e *postgresEngine) write(ctx context.Context, calls []*call) error {
 			batch.add(&c.change)
 		}
 	}
-
-	// On a Conn, database/sql sends nothing again by itself, and failing to connect stands apart.
-	conn, err := e.db.Conn(ctx)
-	if err != nil {
-		return outcome.NotApplied(err)
-	}
-	defer conn.Close()
 	rows, err := conn.QueryContext(ctx, e.writeIn, batch.args()...)
 	if err != nil {
 		return sent(err)
@@ -128,55 +159,3 @@ func (e *postgresEngine) sweep(ctx context.Context) (n int64, err error) {
 	})
 	return n, err
 }
-
-// A postgresBatch holds the arguments of the write function. Drivers differ on slices, so arrays
-// go as text, and the records as one blob that the function cuts up.
-type postgresBatch struct {
-	ids, olds, versions, states, ttls, starts, sizes arrayLiteral
-	blob                                             []byte
-}
-
-func (b *postgresBatch) grow(calls []*call) {
-	size := 0
-	for _, c := range calls {
-		size += len(c.write.Data)
-	}
-	b.blob = make([]byte, 0, size)
-}
-
-func (b *postgresBatch) add(c *change) {
-	b.ids.text(c.id)
-	b.olds.number(int64(c.old))
-	b.versions.number(int64(c.write.Version))
-	b.states.text(string(c.write.State))
-	if ttl := table.TTL(c.write); ttl.Valid {
-		b.ttls.number(ttl.Int64)
-	} else {
-		b.ttls = append(b.ttls, ",NULL"...)
-	}
-	b.starts.number(int64(len(b.blob) + 1))
-	b.sizes.number(int64(len(c.write.Data)))
-	b.blob = append(b.blob, c.write.Data...)
-}
-
-func (b *postgresBatch) args() []any {
-	return []any{b.ids.end(), b.olds.end(), b.versions.end(), b.states.end(), b.ttls.end(), b.starts.end(), b.sizes.end(), b.blob}
-}
-
-// An arrayLiteral is the elements of an array, each after a comma.
-type arrayLiteral []byte
-
-func (a *arrayLiteral) number(n int64) { *a = strconv.AppendInt(append(*a, ','), n, 10) }
-
-func (a *arrayLiteral) text(s string) {
-	b := append(*a, ',', '"')
-	for i := range len(s) {
-		if s[i] == '"' || s[i] == '\\' {
-			b = append(b, '\\')
-		}
-		b = append(b, s[i])
-	}
-	*a = append(b, '"')
-}
-
-func (a *arrayLiteral) end() string { return "{" + string((*a)[1:]) + "}" }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/onceward/onceward/idem"
@@ -36,7 +37,8 @@ type Store struct {
 	table   string
 	log     *slog.Logger
 	engine  engine
-	batches *batcher // nil where the server groups commits well enough by itself
+	batches *batcher     // nil where the server groups commits well enough by itself
+	writing atomic.Int32 // calls under way that write
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -158,11 +160,15 @@ func (s *Store) Delete(ctx context.Context, id string, old idem.Version) (idem.S
 // holds is waited for here, where the wait takes up neither a batch nor a connection.
 func (s *Store) apply(ctx context.Context, ch change) (idem.Snapshot, error) {
 	alone := s.batches == nil || len(ch.write.Data) > maxBatchBytes
+	if s.writing.Add(1) <= s.dialect.direct {
+		alone = true
+	}
+	defer s.writing.Add(-1)
 	for repeat := 0; ; repeat++ {
 		if err := s.usable(ctx); err != nil {
 			return idem.Snapshot{}, report(outcome.NotApplied(err))
 		}
-		c := &call{change: ch}
+		c := &call{change: ch, alone: alone}
 		var err error
 		if alone {
 			err = s.engine.write(ctx, []*call{c})

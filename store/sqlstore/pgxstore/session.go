@@ -2,15 +2,12 @@ package pgxstore
 
 import (
 	"context"
-	"errors"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/outcome"
-	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
 	"github.com/onceward/onceward/store/sqlstore/internal/table"
 	"github.com/onceward/onceward/store/sqlstore/internal/txn"
 )
@@ -33,15 +30,50 @@ func (s *ownSession) Claim(ctx context.Context, id string, w idem.Write) (_ tabl
 	if s.conn, err = s.store.pool.Acquire(ctx); err != nil {
 		return table.Claim{}, err
 	}
-	var batch pgx.Batch
+	batch := &pgx.Batch{}
 	batch.BeginTx(pgx.TxOptions{IsoLevel: s.isolation})
+	if (s.isolation == "" || s.isolation == pgx.ReadCommitted) && !s.store.unusual.Load() {
+		if done, err := s.claimQuickly(ctx, batch); done || err != nil {
+			return s.held, err
+		}
+		batch = &pgx.Batch{}
+	}
 	query, args := s.store.sql.Claim(id, w, false)
 	batch.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(s.held.Fields()...) })
-	batch.Queue("SAVEPOINT onceward")
-	results := s.conn.Conn().SendBatch(ctx, &batch)
-	s.tx = results.Tx()
-	err = results.Close()
+	err = s.send(ctx, batch)
 	return s.held, err
+}
+
+// claimQuickly reports false if the claim needs more than a lock and a read.
+func (s *ownSession) claimQuickly(ctx context.Context, batch *pgx.Batch) (bool, error) {
+	c, usual := &s.held, false
+	batch.Queue(s.store.sql.Lock, s.id).QueryRow(func(row pgx.Row) error { return row.Scan(&c.Held, &usual, &c.Now) })
+	// A statement of its own, so that it sees all that was committed before the lock was granted.
+	batch.Queue(s.store.sql.Read, s.id).Query(func(rows pgx.Rows) error {
+		if !rows.Next() {
+			return nil
+		}
+		return rows.Scan(&c.Version, &c.State, &c.Written, &c.Expires, &c.Data)
+	})
+	if err := s.send(ctx, batch); err != nil {
+		return false, err
+	}
+	if !usual {
+		s.store.unusual.Store(true)
+		return false, nil
+	}
+	c.At, c.Held = c.Now, c.Held && !c.Live()
+	return !c.Held || c.Written == 0, nil
+}
+
+// send sends batch, and the savepoint at which the work will start.
+func (s *ownSession) send(ctx context.Context, batch *pgx.Batch) error {
+	batch.Queue("SAVEPOINT onceward")
+	results := s.conn.Conn().SendBatch(ctx, batch)
+	if s.tx == nil {
+		s.tx = results.Tx()
+	}
+	return results.Close()
 }
 
 func (s *ownSession) Context(ctx context.Context) context.Context {
@@ -65,10 +97,7 @@ func (s *ownSession) Finish(ctx context.Context, w idem.Write, undo bool) (at in
 	batch.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&at) })
 	batch.Queue("COMMIT") // the server skips it if the record fails
 	if err := s.tx.SendBatch(ctx, &batch).Close(); err != nil {
-		if sqlerr.Of(err) != sqlerr.Unknown {
-			err = outcome.NotApplied(err)
-		}
-		return 0, err
+		return 0, txn.CommitFailed(err)
 	}
 	// Work that kept the transaction must not reach the connection's next user. Closing it under a
 	// context that has ended sends nothing, and leaves an idle connection open.
@@ -101,70 +130,3 @@ func (s *ownSession) Abort(ctx context.Context) error {
 
 // ended reports whether the connection has left its transaction.
 func ended(tx pgx.Tx) bool { return tx.Conn().PgConn().TxStatus() == 'I' }
-
-// A joinedSession is a savepoint in the caller's transaction.
-type joinedSession struct {
-	store *Store
-	tx    pgx.Tx
-
-	scope, work string // the savepoints before the claim and before the work
-	open, ran   bool
-	id          string
-	held        table.Claim
-}
-
-func (s *joinedSession) Claim(ctx context.Context, id string, w idem.Write) (table.Claim, error) {
-	s.id, s.scope, s.work = id, txn.Savepoint(), txn.Savepoint()
-	if _, err := s.tx.Exec(ctx, "SAVEPOINT "+s.scope); err != nil {
-		return table.Claim{}, err
-	}
-	s.open = true
-	query, args := s.store.sql.Claim(id, w, true)
-	err := s.tx.QueryRow(ctx, query, args...).Scan(s.held.Fields()...)
-	if err == nil && s.held.Held {
-		_, err = s.tx.Exec(ctx, "SAVEPOINT "+s.work)
-	}
-	return s.held, err
-}
-
-func (s *joinedSession) Context(ctx context.Context) context.Context {
-	s.ran = true
-	return lend(ctx, s.tx)
-}
-
-func (s *joinedSession) Finish(ctx context.Context, w idem.Write, undo bool) (at int64, err error) {
-	// Either fails if the transaction has ended, before a record could commit by itself.
-	statement := "RELEASE SAVEPOINT "
-	if undo {
-		statement = "ROLLBACK TO SAVEPOINT "
-	}
-	if _, err = s.tx.Exec(ctx, statement+s.work); err == nil {
-		query, args := s.store.sql.Finish(s.id, s.held, w)
-		err = s.tx.QueryRow(ctx, query, args...).Scan(&at)
-	}
-	if err == nil {
-		_, err = s.tx.Exec(ctx, "RELEASE SAVEPOINT "+s.scope)
-	}
-	return at, outcome.NotApplied(err)
-}
-
-func (s *joinedSession) Abort(ctx context.Context) error {
-	if !s.open {
-		return nil
-	}
-	_, err := s.tx.Exec(ctx, "ROLLBACK TO SAVEPOINT "+s.scope+"; RELEASE SAVEPOINT "+s.scope)
-	switch {
-	case err == nil:
-	case s.ran && txEnded(err):
-		return txn.ErrEnded
-	default:
-		_ = s.tx.Rollback(ctx) // the caller must not go on to commit half an operation
-	}
-	return nil
-}
-
-// txEnded reports whether err says that there is no transaction.
-func txEnded(err error) bool {
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return errors.Is(err, pgx.ErrTxClosed) || ok && pgErr.Code == "25P01"
-}

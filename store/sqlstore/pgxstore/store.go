@@ -9,6 +9,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -27,6 +28,8 @@ type Store struct {
 	db   *sql.DB
 	pool *pgxpool.Pool
 	sql  table.Postgres
+	// unusual is set once a session's settings have ruled out the quick claim.
+	unusual atomic.Bool
 }
 
 // New is [sqlstore.New] for a pool. The store borrows connections only while it uses them.

@@ -3,7 +3,9 @@ package sqlerr
 
 import (
 	"database/sql/driver"
+	"errors"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -53,23 +55,24 @@ func Of(err error) Kind {
 
 // Restart reports whether anything in err says that its transaction lost a race and may start over.
 func Restart(err error) bool {
+	return Any(err, func(part error) bool {
+		k, _ := direct(part)
+		return k == Conflict
+	})
+}
+
+// Any reports whether match holds for err or for anything that it wraps.
+func Any(err error, match func(error) bool) bool {
 	if err == nil {
 		return false
 	}
-	if k, ok := direct(err); ok {
-		return k == Conflict
+	if match(err) {
+		return true
 	}
-	switch e := err.(type) { //nolint:errorlint // this is the walk over wrapped errors
-	case interface{ Unwrap() error }:
-		return Restart(e.Unwrap())
-	case interface{ Unwrap() []error }:
-		for _, part := range e.Unwrap() {
-			if Restart(part) {
-				return true
-			}
-		}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return slices.ContainsFunc(joined.Unwrap(), func(part error) bool { return Any(part, match) })
 	}
-	return false
+	return Any(errors.Unwrap(err), match)
 }
 
 // direct classifies err if it is itself a driver's error.
@@ -94,6 +97,11 @@ func direct(err error) (Kind, bool) {
 		if e.SafeToRetry() {
 			return Unsent, true
 		}
+		// The outermost answer counts. What it wraps may be safe only in other circumstances.
+		if inner := Of(errors.Unwrap(err)); inner != Unsent {
+			return inner, true
+		}
+		return Unknown, true
 	case interface{ Code() int }:
 		if strings.Contains(v.Type().PkgPath(), "sqlite") {
 			return sqlite(e.Code()), true

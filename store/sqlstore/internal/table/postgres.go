@@ -5,17 +5,30 @@ import "github.com/onceward/onceward/idem"
 // PostgresNow is the present time. now() will not do: it is when the transaction began.
 const PostgresNow = `(date_part('epoch', clock_timestamp()) * 1000000)::bigint`
 
+// PostgresTryLock takes the advisory lock of the id $1, as the schema's functions do.
+func PostgresTryLock(name string) string {
+	return `pg_try_advisory_xact_lock(hashtextextended($1, '"` + name + `"'::regclass::oid::bigint))`
+}
+
 // Postgres holds the statements with which a transaction takes a key and writes its record.
 type Postgres struct {
+	// Lock and then Read, each given an id, do the work of Claim in the usual case at a third of
+	// its cost. Lock yields whether the key is held, whether the session's settings allow this
+	// shortcut, and the time. Read yields the version, state, written, expires and data of any row.
+	Lock, Read string
+
 	claim, insert, replace string
 }
 
 // NewPostgres returns the statements for the named table.
 func NewPostgres(name string) Postgres {
-	insert := `INSERT INTO "` + name + `" (id, version, state, written, expires, data)
-SELECT $1::text, $2::bigint, $3::text, at, at + $4::bigint, $5::bytea
-FROM (SELECT greatest(` + PostgresNow + `, $6::bigint) AS at) clock`
+	// The key is held already, so the statement's start is late enough, and reads the same twice.
+	const at = `greatest((date_part('epoch', statement_timestamp()) * 1000000)::bigint, $6::bigint)`
+	insert := `INSERT INTO "` + name + `" (id, version, state, written, expires, data) VALUES ($1, $2, $3, ` + at + `, ` + at + ` + $4::bigint, $5)`
 	return Postgres{
+		Lock: `SELECT ` + PostgresTryLock(name) + `,
+current_setting('transaction_isolation') = 'read committed' AND current_setting('synchronous_commit') <> 'off', ` + PostgresNow,
+		Read:   `SELECT version, state, written, expires, data FROM "` + name + `" WHERE id = $1`,
 		claim:  `SELECT * FROM ` + name + `_claim($1, $2, $3, $4, $5, $6)`,
 		insert: insert + ` RETURNING written`,
 		// Unlike UPDATE, this takes no predicate lock, which would make SERIALIZABLE transactions

@@ -25,6 +25,15 @@ const (
 // ErrEnded reports a transaction that ended under the work's feet, with effects that are not known.
 var ErrEnded = errors.New("the transaction was ended while the operation ran, so its writes may have been committed without a result; an operation must not commit, roll back or change the schema")
 
+// CommitFailed marks the error of a COMMIT. Only the server's refusal counts as proof: drivers have
+// been wrong about "not sent", and the key's row can settle it.
+func CommitFailed(err error) error {
+	if k := sqlerr.Of(err); k == sqlerr.Unknown || k == sqlerr.Unsent {
+		return err
+	}
+	return outcome.NotApplied(err)
+}
+
 // A Session is one transaction, or one savepoint in the caller's.
 type Session interface {
 	// Claim begins the session and asks for the key, without waiting long. If the key is neither
@@ -142,7 +151,7 @@ func (r Runner) acquire(ctx context.Context, id string, claim idem.Write, lost *
 		busy := err == nil || sqlerr.Of(err) == sqlerr.Locked && !r.Joined
 		again := time.Since(began) < wait
 		if !busy && lost == nil {
-			again = !r.Joined && sqlerr.Of(err).Transient() && time.Since(began) < StepTimeout
+			again = !r.Joined && sqlerr.Of(err).Transient() && time.Since(began) < max(wait, StepTimeout)
 		}
 		if again && Pause(ctx, repeat, 50*time.Millisecond) == nil {
 			continue
