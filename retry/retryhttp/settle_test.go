@@ -222,3 +222,20 @@ func TestOtherAnswersSettleNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestSettleFindsTheRoute(t *testing.T) {
+	for want, route := range map[string]idemhttp.Route{
+		"succeeded": {Match: "POST /pay/{id}", Scope: idemhttp.HeaderScope("Tenant")},
+		"unknown":   {Match: "POST /pay/{id}", Key: "path:id"},
+	} {
+		for _, prefix := range []string{"", "/api"} {
+			p := protect(t, idemhttp.Options{Routes: []idemhttp.Route{route}}, reply(201))
+			p.Handler = http.StripPrefix(prefix, p.Handler)
+			s := testhttp.Script(t, p.loseReply, p.deliver)
+			rt := &retryhttp.Transport{Settle: true, KeysPath: prefix + "/_onceward/keys/"}
+			if r := do(t, rt, newRequest(t, "POST", s.URL+prefix+"/pay/7%2F1", "x", "Tenant", "a")); mark(r.err) != want || p.runs.Load() != 1 {
+				t.Errorf("under %q: %s (%v) after %d runs, want %s", prefix, mark(r.err), r.err, p.runs.Load(), want)
+			}
+		}
+	}
+}
