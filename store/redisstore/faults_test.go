@@ -135,11 +135,14 @@ func TestNothingIsReportedThatReplicasLack(t *testing.T) {
 	// Each has its own connections, whose last writes the replica does have.
 	var stores []*redisstore.Store
 	for range 4 {
-		store, _ := redisstore.New(ctx, connect(t, at(server.Addr)), redisstore.Options{Replicas: 1, ReplicaTimeout: 300 * time.Millisecond, Logger: quiet})
-		if store == nil { // on a busy machine
-			store = open(t, connect(t, at(server.Addr)), redisstore.Options{Replicas: 1, ReplicaTimeout: 2 * time.Second})
-		}
-		stores = append(stores, store)
+		client := connect(t, at(server.Addr))
+		holds(t, 0)(eventually(t, func() (idem.Snapshot, error) {
+			store, err := redisstore.New(ctx, client, redisstore.Options{Replicas: 1, ReplicaTimeout: 200 * time.Millisecond, Logger: quiet})
+			if err == nil {
+				stores = append(stores, store)
+			}
+			return idem.Snapshot{}, err
+		}))
 	}
 	server.Nodes[1].Pause()
 	_, claimErr := stores[0].Insert(ctx, "k", claim(1))

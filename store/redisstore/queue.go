@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -90,11 +91,15 @@ func (q *queue) watch() {
 }
 
 func (q *queue) serve() {
-	linger := time.NewTimer(senderLinger)
+	linger := time.NewTicker(senderLinger)
 	defer linger.Stop()
 	for {
-		if calls := q.take(); len(calls) > 0 {
+		calls := q.take()
+		if len(calls) > 0 {
 			q.send(calls)
+		}
+		if len(calls) > 1 {
+			runtime.Gosched() // the callers just woken may have more to send
 		}
 		q.mu.Lock()
 		if len(q.calls) > 0 && q.busy <= maxSenders {
@@ -109,7 +114,6 @@ func (q *queue) serve() {
 		q.idle++
 		q.mu.Unlock()
 
-		linger.Reset(senderLinger)
 		select {
 		case <-q.wake:
 		case <-linger.C:
@@ -148,14 +152,12 @@ func (q *queue) take() []*call {
 }
 
 func (q *queue) send(calls []*call) {
-	// A batch belongs to no one caller, but a lone call's values reach the client's hooks.
-	ctx := context.Background()
-	if len(calls) == 1 {
-		ctx = calls[0].ctx
+	// A batch belongs to no one caller, but a lone call keeps its context, for the client's hooks.
+	ctx, b := calls[0].ctx, &batch{calls: calls[:0], cancel: func() {}}
+	if len(calls) > 1 {
+		ctx, b.cancel = context.WithCancel(context.Background())
+		defer b.cancel()
 	}
-	b := new(batch)
-	ctx, b.cancel = context.WithCancel(ctx)
-	defer b.cancel()
 	b.waiting.Store(int32(len(calls)))
 	for _, c := range calls {
 		if c.batch.CompareAndSwap(nil, b) {

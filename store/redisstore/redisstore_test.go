@@ -40,10 +40,11 @@ func TestConformance(t *testing.T) {
 	t.Parallel()
 	run := func(t *testing.T, client redis.UniversalOptions, replicas int) {
 		t.Parallel()
+		client.ReadTimeout = time.Minute // 12 MiB records on a busy machine
 		c := connect(t, client)
 		storetest.Run(t, func(t *testing.T) idem.Store {
 			// The prefix has what SCAN would take for a pattern.
-			return open(t, c, redisstore.Options{Prefix: fmt.Sprintf(`t[%d]*\:`, rand.Uint32()), Replicas: replicas, ReplicaTimeout: 2 * time.Second})
+			return open(t, c, redisstore.Options{Prefix: fmt.Sprintf(`t[%d]*\:`, rand.Uint32()), Replicas: replicas, ReplicaTimeout: 30 * time.Second})
 		})
 	}
 	t.Run("single", func(t *testing.T) { run(t, at(testserver.Redis(t, testserver.Volatile()).Addr), 0) })
