@@ -66,6 +66,8 @@ func (m *Middleware) serveStatus(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		if record.State == idem.Absent {
 			w.WriteHeader(http.StatusNotFound)
+		} else {
+			w.WriteHeader(http.StatusOK) // a router that has no such route may have preset 404
 		}
 		fmt.Fprintf(w, "{\"state\":%q}\n", record.State)
 	}
