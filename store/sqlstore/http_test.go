@@ -95,3 +95,17 @@ func TestHTTPReplyOfAFailedCommitNeverLeaves(t *testing.T) {
 		d.wantMoved(2)
 	})
 }
+
+func TestHTTPHandlerRunsAgainAfterASerializationFailure(t *testing.T) {
+	each(t, []flavour{onPostgres, onPgx}, func(t *testing.T, d *database) {
+		post := serveTransfers(t, d.openBank(), func() {})
+		d.exec(`CREATE SEQUENCE tries`, `CREATE FUNCTION lose_once() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			IF nextval('tries') = 2 THEN RAISE serialization_failure; END IF; RETURN NULL; END $$`,
+			`CREATE TRIGGER lose_once AFTER UPDATE ON accounts FOR EACH ROW EXECUTE FUNCTION lose_once()`)
+		resp, got := post("key", 201)
+		if body, _ := io.ReadAll(resp.Body); got != "succeeded" || string(body) != "moved 1" || d.number("SELECT last_value FROM tries") != 4 {
+			t.Errorf("got %s, %q", got, body)
+		}
+		d.wantMoved(1)
+	})
+}

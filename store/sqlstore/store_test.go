@@ -297,3 +297,26 @@ func TestCallsFailAsNotAppliedOnceClosedOrMalformed(t *testing.T) {
 		t.Errorf("%v is not marked", err)
 	}
 }
+
+func TestCallsEndDuringAPartitionAndResumeAfterIt(t *testing.T) {
+	each(t, servers, func(t *testing.T, d *database) {
+		via, proxy := d.proxied()
+		op := &txOp{node: via.openBank(), run: transfer}
+		proxy.Partition()
+		together(t, 20, func(i int) error {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			defer cancel()
+			if i%4 == 0 {
+				if _, err := op.do(ctx, fmt.Sprint("key", i), 1); !outcome.IsNotApplied(err) {
+					t.Errorf("a transaction got %v", err)
+				}
+			} else if insert(ctx, op.node, fmt.Sprint("id", i), write(1, idem.Running)) == nil {
+				t.Error("a write got through")
+			}
+			return nil
+		})
+		proxy.Heal()
+		together(t, 20, func(i int) error { return insert(t.Context(), op.node, fmt.Sprint("id", i), write(1, idem.Running)) })
+		wantOnce(t, d, op, "key0", 1)
+	})
+}
