@@ -117,12 +117,12 @@ func TestClients(t *testing.T) {
 		"a load balancer gives up":        {faults{lose: timedOut}, 1, "succeeded", 2, nil},
 		"the service's reply is lost":     {faults{upstream: hangUp}, 1, "unknown", 1, curlGoesOn},
 		"both replies are lost":           {faults{lose: timedOut, upstream: hangUp}, 1, "unknown", 2, curlGoesOn},
-		"the service fails after a write": {faults{upstream: crashed}, 1, "unknown", 1, curlGoesOn},
+		"the service fails after a write": {faults{upstream: crashed}, 1, "unknown", 2, map[string]int{"stripe-go": 1, "curl": 3, "curl-all-errors": 3}},
 		"the service is down":             {faults{down: true}, 0, "not-applied", 3, map[string]int{"stripe-go": 1}},
 	} {
-		// The clients mostly sleep, so they run side by side whatever the number of cores.
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			// The clients mostly sleep, so they run side by side whatever the number of cores.
 			var wg sync.WaitGroup
 			defer wg.Wait()
 			for _, client := range clients {
