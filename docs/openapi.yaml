@@ -18,7 +18,10 @@ security:
 paths:
   /_onceward/keys/{key}:
     servers: [{url: "http://127.0.0.1:8080", description: The gateway or your service}]
-    parameters: [{$ref: "#/components/parameters/clientKey"}, {$ref: "#/components/parameters/clientRoute"}]
+    parameters:
+      - {$ref: "#/components/parameters/clientKey"}
+      - {$ref: "#/components/parameters/clientRoute"}
+      - {$ref: "#/components/parameters/clientRequest"}
     get:
       operationId: getStatus
       tags: [status]
@@ -31,7 +34,7 @@ paths:
         "404":
           description: |
             As JSON: the key has no record. That does not prove that it will never run, since its
-            request may be late; void it to be sure. As a problem: the route parameter is wrong.
+            request may be late; void it to be sure. As a problem: the route or request parameter is wrong.
           content:
             application/json:
               schema:
@@ -44,7 +47,10 @@ paths:
 
   /_onceward/keys/{key}/void:
     servers: [{url: "http://127.0.0.1:8080", description: The gateway or your service}]
-    parameters: [{$ref: "#/components/parameters/clientKey"}, {$ref: "#/components/parameters/clientRoute"}]
+    parameters:
+      - {$ref: "#/components/parameters/clientKey"}
+      - {$ref: "#/components/parameters/clientRoute"}
+      - {$ref: "#/components/parameters/clientRequest"}
     post:
       operationId: voidOwnKey
       tags: [status]
@@ -56,7 +62,7 @@ paths:
         "400": {$ref: "#/components/responses/KeyMalformed"}
         "401": {$ref: "#/components/responses/ScopeMissing"}
         "404":
-          description: The route parameter is wrong. Nothing was voided.
+          description: The route or request parameter is wrong. Nothing was voided.
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/ClientProblem"}}}
         "422": {$ref: "#/components/responses/OtherCredentials"}
         5XX: {$ref: "#/components/responses/StateNotLearnt"}
@@ -231,6 +237,12 @@ components:
       schema: {type: string}
       example: POST /webhooks/billing
       description: The route's pattern, if it takes its keys from the body, a form or the path, or has its own scope or credentials.
+    clientRequest:
+      name: request
+      in: query
+      schema: {type: string}
+      example: POST /payments/17
+      description: In place of route, the method and path to which the Idempotency-Key header was sent.
     operation: {name: operation, in: query, schema: {type: string}, description: "An Op's name, http or grpc."}
     scope: {name: scope, in: query, schema: {type: string}}
     route: {name: route, in: query, schema: {type: string}}

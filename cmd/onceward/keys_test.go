@@ -172,7 +172,7 @@ func TestKeysResolvesAFile(t *testing.T) {
 	r.post("/pay", "a")
 	r.post("/pay", "b")
 	const file = "\uFEFFKey,State,Status\r\n\r\na,Succeeded,201\r\nb,REJECTED,402\r\n"
-	r.keys(file+"c,absent,\r\nb,suceeded,\r\n", keysWords("resolve --file -"), 1, "line 5: there is no record", `line 6: the state "suceeded"`, "nothing was changed: 2 of 4")
+	r.keys(file+"c,absent,\r\nb,paid,\r\n", keysWords("resolve --file -"), 1, "line 5: there is no record", `line 6: the state "paid"`, "nothing was changed: 2 of 4")
 	r.keys(file, keysWords("resolve --file - --dry-run"), 0, "line 3: http/a would become succeeded", "2 to resolve")
 	r.keys(file, keysWords("resolve --file - --json"), 0, `{"line":4,"action":"resolved","id":"http/b","state":"rejected"}`, "2 resolved")
 	r.keys(file, keysWords("resolve --file -"), 0, "0 resolved, 2 skipped")

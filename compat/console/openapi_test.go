@@ -120,6 +120,7 @@ func TestRealAnswersMatchTheOpenAPIFile(t *testing.T) {
 
 	for _, end := range []string{"GET /_onceward/keys/%s%s", "POST /_onceward/keys/%s/void%s"} {
 		c.check(fmt.Sprintf(end, "r", "?route=POST+/refunds"), "", 200, "X-Tenant", "acme")
+		c.check(fmt.Sprintf(end, "r", "?request=POST+/refunds"), "", 200, "X-Tenant", "acme")
 		c.check(fmt.Sprintf(end, "r", "?route=POST+/refunds"), "", 401)
 		c.check(fmt.Sprintf(end, "r", "?route=nonsense"), "", 404)
 		c.check(fmt.Sprintf(end, "%00", ""), "", 400)

@@ -82,12 +82,11 @@ func (d Desk) CheckAll(ctx context.Context, b Batch) ([]Report, error) {
 	return reports, nil
 }
 
-// stale refuses to free a key on the word of a file that is older than the key's last attempt.
-// Such a file was applied before, and the key has since run again. Ages are compared, not times,
-// since the store has its own clock.
+// stale refuses "it had no effect" from a file that is older than the key's last attempt, of which
+// its author cannot have known. Ages are compared, not times, since the store has its own clock.
 func (b Batch) stale(row Row, to idem.State, record idem.Record) error {
 	const coarseFileTimes = 20 * time.Millisecond
-	if to != idem.Absent || row.Version != "" || b.Saved.IsZero() ||
+	if to == idem.Succeeded || row.Version != "" || b.Saved.IsZero() ||
 		record.Now.Sub(record.Started)+coarseFileTimes >= time.Since(b.Saved) {
 		return nil
 	}

@@ -123,7 +123,7 @@ func TestAFaultNamesItsLineAndNothingIsApplied(t *testing.T) {
 		"key,note\na,x\n":                     "line 1: the header needs the column state",
 		"key,state,status\na,absent,OK\n":     `line 2: the status "OK"`,
 		`[{"key": "a", "state": "absent"}]`:   "JSON array",
-		csvStart + "b,suceeded,\n":            `line 5: the state "suceeded"`,
+		csvStart + "b,paid,\n":            `line 5: the state "paid"`,
 		csvStart + "b,,\n":                    "line 5: the state is missing",
 		csvStart + "b,absent,one, two\n":      "line 5: the row has 4 cells and the header has 3",
 		csvStart + "b,absent":                 "line 5: the row has 2 cells",
@@ -192,10 +192,22 @@ func TestAFileCanBeRunAgainButCannotFreeALaterAttempt(t *testing.T) {
 			t.Errorf("%s, then %s", first, second)
 		}
 		r.lose("b")
-		if got := r.run(file, saved); !strings.Contains(got, "tried after this file was saved") {
-			t.Error(got)
+		for _, file := range []string{file, "key,state\nb,rejected\n"} {
+			if got := r.run(file, saved); !strings.Contains(got, "tried after this file was saved") {
+				t.Error(got)
+			}
 		}
 	})
+}
+
+func TestARejectedBusinessKeyIsFreedAndItsRowCanBeRunAgain(t *testing.T) {
+	const file = "operation,key,state\npay,order-42,rejected\n"
+	r := newRig(t)
+	op := idem.Op[int, int]{Guard: r.Guard, Name: "pay", Business: true, Run: func(context.Context, int) (int, error) { return 0, errors.New("timeout") }}
+	_, _ = op.Do(t.Context(), idem.NewKey("order-42"), 1)
+	if first, second := r.run(file, time.Time{}), r.run(file, time.Time{}); first != "resolved" || second != "skipped" || r.get(Ref{ID: "pay/order-42"}).State != idem.Absent {
+		t.Errorf("%s, then %s", first, second)
+	}
 }
 
 func TestSeveralStepsOfOneKey(t *testing.T) {

@@ -101,6 +101,9 @@ func resolvable(record idem.Record, step string, to idem.State) error {
 			what, now = "the step "+quote(step)+" of "+what, record.Steps[i].State
 		}
 	}
+	if step == "" && now == idem.Absent && to == idem.Rejected {
+		return alreadyError{refuse(Conflict, "%s has been freed, and was left as it is", what)} // as a rejected business key is
+	}
 	switch now {
 	case idem.Unknown:
 	case idem.Running:
