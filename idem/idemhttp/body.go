@@ -41,7 +41,7 @@ func (b *body) fill(r *http.Request, limit int64, dir string) error {
 		}
 		n, err := r.Body.Read(buf[len(buf):cap(buf)])
 		b.mem.b = buf[:len(buf)+n]
-		end := err == io.EOF //nolint:errorlint // a wrapped EOF is a body cut short
+		end := err == io.EOF // a wrapped EOF is a body cut short
 		if b.size += int64(n); b.size > limit {
 			return errTooLarge
 		}

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"runtime/debug"
 	"strings"
 
 	"github.com/onceward/onceward/idem"
-	"github.com/onceward/onceward/idem/internal/lazy"
 	"github.com/onceward/onceward/outcome"
 )
 
@@ -20,6 +18,7 @@ type exchange struct {
 	w     http.ResponseWriter
 	r     *http.Request
 	route *route
+	ctx   carrier[*exchange] // the request's values, without its end
 
 	scope, namespace, key string
 	body                  body
@@ -28,10 +27,25 @@ type exchange struct {
 	rec                   *recorder   // of the latest run; nil if there was none
 }
 
-type (
-	exchangeKey struct{}
-	recorderKey struct{}
-)
+// A carrier is context.WithValue that can live inside its value, which saves an allocation.
+type carrier[T any] struct {
+	context.Context
+	value T
+}
+
+type carried[T any] struct{}
+
+func (c *carrier[T]) Value(key any) any {
+	if _, ok := key.(carried[T]); ok {
+		return c.value
+	}
+	return c.Context.Value(key)
+}
+
+func valueIn[T any](ctx context.Context) (T, bool) {
+	value, ok := ctx.Value(carried[T]{}).(T)
+	return value, ok
+}
 
 var errOverloaded = errors.New("too many keyed requests are running")
 
@@ -89,14 +103,15 @@ func (x *exchange) serve(pathValue string) {
 		})
 	}
 	if x.admit(call.Key) {
-		x.answer(m.guard.Do(context.WithValue(context.WithoutCancel(r.Context()), exchangeKey{}, x), call))
+		x.ctx = carrier[*exchange]{context.WithoutCancel(r.Context()), x}
+		x.answer(m.guard.Do(&x.ctx, call))
 	}
 }
 
 // claimedAbove reports whether this very request holds the key already, through an outer Wrap. It
 // would otherwise wait for itself.
 func (x *exchange) claimedAbove() bool {
-	above, ok := x.r.Context().Value(exchangeKey{}).(*exchange)
+	above, ok := valueIn[*exchange](x.r.Context())
 	return ok && above.m.guard == x.m.guard && above.key == x.key && above.namespace == x.namespace
 }
 
@@ -170,62 +185,6 @@ func (x *exchange) request(ctx context.Context) *http.Request {
 		r.ContentLength, r.TransferEncoding = x.body.size, nil
 	}
 	return r
-}
-
-// run is one attempt, under the claim. In a transaction there may be several.
-func (x *exchange) run(ctx context.Context, _ []byte) (idem.Reply, error) {
-	m := x.m
-	if x.rec != nil {
-		x.rec.free()
-	} else if h := x.w.Header(); len(h) > 0 {
-		x.outer = h.Clone()
-	}
-	rec := &recorder{x: x, header: x.outer.Clone()}
-	if rec.header == nil {
-		rec.header = make(http.Header)
-	}
-	x.rec = rec
-
-	running := m.inFlight.Add(1)
-	defer m.inFlight.Add(-1)
-	if m.opts.MaxInFlight > 0 && running > int64(m.opts.MaxInFlight) {
-		rec.failure = outcome.NotApplied(errOverloaded)
-	} else if x.refused {
-		rec.failure = outcome.NotApplied(m.opts.Admit(x.r))
-	}
-	if rec.failure == nil {
-		x.handle(ctx, rec)
-	}
-	return rec.result()
-}
-
-func (x *exchange) handle(ctx context.Context, rec *recorder) {
-	if x.route.timeout > 0 {
-		limited := lazy.WithTimeout(ctx, x.route.timeout)
-		defer limited.Release()
-		ctx = limited
-	}
-	r := x.request(context.WithValue(ctx, recorderKey{}, rec))
-	if r.Header = narrowEncodings(r.Header); x.route.tx != nil {
-		r = r.Clone(r.Context()) // a second run must not see what the first did to the request
-	}
-	defer func() {
-		var crash error
-		if v := recover(); v == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
-			crash = http.ErrAbortHandler
-		} else if v != nil {
-			crash = errors.New("the handler panicked")
-			x.m.opts.Logger.ErrorContext(ctx, "a keyed handler panicked", "route", x.route.name, "panic", v, "stack", string(debug.Stack()))
-		}
-		if r.MultipartForm != nil && x.r.MultipartForm == nil {
-			_ = r.MultipartForm.RemoveAll() // the server cleans up only after its own request
-		}
-		if r.Pattern != x.r.Pattern {
-			x.r.Pattern = r.Pattern // as a ServeMux would have set it, for outer metrics
-		}
-		rec.finish(crash, ctx.Err())
-	}()
-	x.next.ServeHTTP(rec, r)
 }
 
 func (x *exchange) free() {

@@ -143,7 +143,7 @@ func hashMultipart(h *digest.Hash, r io.Reader, boundary string, isForm bool, ig
 	for n := 0; n <= maxFields; n++ {
 		part, err := parts.NextRawPart()
 		if err != nil {
-			if err != io.EOF || n == 0 { //nolint:errorlint // a wrapped EOF is a body cut short
+			if err != io.EOF || n == 0 { // a wrapped EOF is a body cut short
 				return false
 			}
 			hashFields(h, sortFields(fields))
@@ -197,7 +197,7 @@ func multipartValues(r io.Reader, boundary, want string, found func(string, erro
 	for range maxFields + 1 {
 		part, err := parts.NextPart()
 		if err != nil {
-			if err != io.EOF { //nolint:errorlint // a wrapped EOF is a body cut short
+			if err != io.EOF { // a wrapped EOF is a body cut short
 				found("", errBadMultipart)
 			}
 			return

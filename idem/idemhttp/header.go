@@ -49,7 +49,7 @@ func ownValues(l line, outer http.Header) ([]string, bool) {
 	case slices.Equal(before, l.values):
 		// A default type that the handler agreed with is still the body's type.
 		return l.values, l.name == "Content-Type"
-	case accumulates(l.name) && len(l.values) > len(before) && slices.Equal(before, l.values[:len(before)]):
+	case len(l.values) > len(before) && slices.Equal(before, l.values[:len(before)]):
 		return l.values[len(before):], true
 	}
 	return l.values, true

@@ -105,7 +105,7 @@ func (m *Middleware) Fail(w http.ResponseWriter, r *http.Request, err error) {
 	if err == nil {
 		err = errors.New("no reply")
 	}
-	if rec, ok := r.Context().Value(recorderKey{}).(*recorder); ok {
+	if rec, ok := valueIn[*recorder](r.Context()); ok {
 		rec.fail(err)
 		return
 	}
@@ -128,7 +128,7 @@ func failureProblem(err error) problem {
 // KeyOf returns the client's key, given the context of a keyed request inside [Middleware.Wrap].
 // The key to pass to another service is [idem.DownstreamKey].
 func KeyOf(ctx context.Context) (key string, ok bool) {
-	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+	if x, ok := valueIn[*exchange](ctx); ok {
 		return x.key, true
 	}
 	return "", false
@@ -137,7 +137,7 @@ func KeyOf(ctx context.Context) (key string, ok bool) {
 // Reopen returns a new reader of a keyed request's body, good until the handler returns. The
 // request's GetBody is left nil, because it would let an [http.Transport] resend the request.
 func Reopen(ctx context.Context) (body io.ReadCloser, ok bool) {
-	if x, ok := ctx.Value(exchangeKey{}).(*exchange); ok {
+	if x, ok := valueIn[*exchange](ctx); ok {
 		return x.body.open(), true
 	}
 	return nil, false

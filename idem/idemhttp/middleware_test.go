@@ -220,6 +220,23 @@ func TestBadRequestsRunNothing(t *testing.T) {
 	g.do("POST /small", "1234567890", key).is("201 succeeded")
 }
 
+func TestOuterBodyLimit(t *testing.T) {
+	t.Parallel()
+	g := newRig(t, setup{outer: func(next http.Handler) http.Handler { return http.MaxBytesHandler(next, 3) }}, created)
+	g.pay().is("413 not-applied body-too-large").says("3 bytes")
+}
+
+func TestOuterMiddlewareSeesThePattern(t *testing.T) {
+	t.Parallel()
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /{what}", created)
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/pay", nil)
+	r.Header.Set("Idempotency-Key", "k")
+	if newRig(t, setup{}, nil).once.Wrap(mux).ServeHTTP(w, r); r.Pattern != "POST /{what}" {
+		t.Errorf("the pattern is %q", r.Pattern)
+	}
+}
+
 func TestLongestKeyAndScope(t *testing.T) {
 	t.Parallel()
 	pattern := "POST /" + strings.Repeat("é", 70) + "/{id}"
@@ -341,9 +358,10 @@ func TestClosing(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})
 	g := newRig(t, setup{}, func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/stuck" {
+		switch r.URL.Path {
+		case "/stuck":
 			<-r.Context().Done()
-		} else if r.URL.Path == "/pay" {
+		case "/pay":
 			<-release
 		}
 	})

@@ -126,7 +126,10 @@ func (rec *recorder) stored() idem.Reply {
 		}
 		return kept
 	}
-	return encodeReply(rec.code, keep(make([]line, 0, 16), rec.head), keep(nil, rec.trailer), rec.body(), rec.tooLarge)
+	rec.encoded = getBuffer() // the Guard copies what it keeps
+	reply := encodeReply(rec.encoded.b, rec.code, keep(make([]line, 0, 16), rec.head), keep(nil, rec.trailer), rec.body(), rec.tooLarge)
+	rec.encoded.b = reply.Data
+	return reply
 }
 
 func (rec *recorder) sendHead(status outcomehttp.Status) {
@@ -174,5 +177,6 @@ func (rec *recorder) free() {
 		rec.out.finish()
 	}
 	rec.kept.free()
-	rec.kept = nil
+	rec.encoded.free()
+	rec.kept, rec.encoded = nil, nil
 }

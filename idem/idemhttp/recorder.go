@@ -23,6 +23,7 @@ var errFinished = errors.New("idemhttp: the handler has returned")
 type recorder struct {
 	x      *exchange
 	header http.Header
+	ctx    carrier[*recorder]
 
 	mu       sync.Mutex // against goroutines that outlive the handler
 	finished bool
@@ -36,6 +37,7 @@ type recorder struct {
 	written int64
 
 	kept      *buffer // the body so far, until it is too large
+	encoded   *buffer
 	tooLarge  bool
 	out       *outbox // the body on its way, once streaming or too large
 	streaming bool

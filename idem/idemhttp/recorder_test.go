@@ -270,6 +270,7 @@ func TestWhichHeadersAreStored(t *testing.T) {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("X-Request-Id", r.Header.Get("Attempt"))
 			w.Header().Set("Vary", "Origin")
+			w.Header().Set("Trace", "hush")
 			w.Header().Set("Cache-Control", "outer")
 			w.Header().Set("Set-Cookie", "outer="+r.Header.Get("Attempt"))
 			next.ServeHTTP(w, r)
@@ -278,6 +279,7 @@ func TestWhichHeadersAreStored(t *testing.T) {
 		h := w.Header()
 		h.Set("Saw", h.Get("X-Request-Id"))
 		h.Add("Vary", "Accept")
+		h.Add("Trace", "upstream") // as a reverse proxy copies headers
 		h.Set("Cache-Control", "inner")
 		h.Add("Set-Cookie", "session=hush")
 		h["set-cookie2"] = []string{"hush"}

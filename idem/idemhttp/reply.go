@@ -50,7 +50,7 @@ func (r Reply) Encode() (idem.Reply, error) {
 	if err != nil {
 		return idem.Reply{}, err
 	}
-	return encodeReply(r.Status, header, trailer, r.Body, r.Omitted), nil
+	return encodeReply(nil, r.Status, header, trailer, r.Body, r.Omitted), nil
 }
 
 func storableLines(h http.Header) ([]line, error) {
@@ -66,14 +66,14 @@ func storableLines(h http.Header) ([]line, error) {
 	return lines, nil
 }
 
-func encodeReply(status int, header, trailer []line, body []byte, omitted bool) idem.Reply {
+func encodeReply(data []byte, status int, header, trailer []line, body []byte, omitted bool) idem.Reply {
 	var space [512]byte
 	head := appendLines(appendLines(space[:0], header), trailer)
 	var flags byte
 	if omitted || len(head)+len(body)+2*binary.MaxVarintLen32 > idem.MaxResultSize {
 		flags, body = flagOmitted, nil
 	}
-	data := append(make([]byte, 0, 6+len(head)+len(body)), replyVersion, flags)
+	data = append(slices.Grow(data, 8+len(head)+len(body)), replyVersion, flags)
 	data = binary.AppendUvarint(data, uint64(status))
 	data = binary.AppendUvarint(data, uint64(len(head)))
 	return idem.Reply{Data: append(append(data, head...), body...), Status: status, Omitted: flags != 0}

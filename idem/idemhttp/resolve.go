@@ -34,7 +34,7 @@ func Resolve(after time.Duration, fn func(context.Context, Doubt) (reply Reply, 
 		return idem.Resolve[[]byte, []byte](after, nil) // which New refuses
 	}
 	return idem.Resolve(after, func(ctx context.Context, d idem.Doubt[[]byte]) ([]byte, bool, error) {
-		x, ok := ctx.Value(exchangeKey{}).(*exchange)
+		x, ok := valueIn[*exchange](ctx)
 		if !ok {
 			return nil, false, errors.New("idemhttp.Resolve works only in a Route")
 		}

@@ -1,0 +1,69 @@
+package idemhttp
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"runtime/debug"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/idem/internal/lazy"
+	"github.com/onceward/onceward/outcome"
+)
+
+// run is one attempt, under the claim. In a transaction there may be several.
+func (x *exchange) run(ctx context.Context, _ []byte) (idem.Reply, error) {
+	m := x.m
+	if x.rec != nil {
+		x.rec.free()
+	} else if h := x.w.Header(); len(h) > 0 {
+		x.outer = h.Clone()
+	}
+	rec := &recorder{x: x, header: x.outer.Clone()}
+	if rec.header == nil {
+		rec.header = make(http.Header)
+	}
+	x.rec = rec
+
+	running := m.inFlight.Add(1)
+	defer m.inFlight.Add(-1)
+	if m.opts.MaxInFlight > 0 && running > int64(m.opts.MaxInFlight) {
+		rec.failure = outcome.NotApplied(errOverloaded)
+	} else if x.refused {
+		rec.failure = outcome.NotApplied(m.opts.Admit(x.r))
+	}
+	if rec.failure == nil {
+		x.handle(ctx, rec)
+	}
+	return rec.result()
+}
+
+func (x *exchange) handle(ctx context.Context, rec *recorder) {
+	if x.route.timeout > 0 {
+		limited := lazy.WithTimeout(ctx, x.route.timeout)
+		defer limited.Release()
+		ctx = limited
+	}
+	rec.ctx = carrier[*recorder]{ctx, rec}
+	r := x.request(&rec.ctx)
+	if r.Header = narrowEncodings(r.Header); x.route.tx != nil {
+		r = r.Clone(r.Context()) // a second run must not see what the first did to the request
+	}
+	defer func() {
+		var crash error
+		if v := recover(); v == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			crash = http.ErrAbortHandler
+		} else if v != nil {
+			crash = errors.New("the handler panicked")
+			x.m.opts.Logger.ErrorContext(ctx, "a keyed handler panicked", "route", x.route.name, "panic", v, "stack", string(debug.Stack()))
+		}
+		if r.MultipartForm != nil && x.r.MultipartForm == nil {
+			_ = r.MultipartForm.RemoveAll() // the server cleans up only after its own request
+		}
+		if r.Pattern != x.r.Pattern {
+			x.r.Pattern = r.Pattern // as a ServeMux would have set it, for outer metrics
+		}
+		rec.finish(crash, ctx.Err())
+	}()
+	x.next.ServeHTTP(rec, r)
+}
