@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -157,7 +158,7 @@ func serveAdmin(cfg config.Config, g *gateway.Gateway, tel *telemetry.Telemetry,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}
 	go func() {
-		if err := server.Serve(ln); err != http.ErrServerClosed { //nolint:errorlint // Serve returns it bare
+		if err := server.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
 			log.Error("the admin port stopped", "error", err)
 		}
 	}()

@@ -22,7 +22,7 @@ import (
 // startNginx runs deploy/nginx.conf in front of two addresses. Every request tries the first one first.
 func startNginx(t *testing.T, first, second string) (url string) {
 	t.Helper()
-	url, dir := freeURL(), t.TempDir()
+	url, dir := freeURL(t), t.TempDir()
 	addr := strings.TrimPrefix(url, "http://")
 	site := strings.NewReplacer(
 		"server 127.0.0.1:8080;", "server "+strings.TrimPrefix(first, "http://")+" max_fails=0;",
@@ -88,10 +88,10 @@ func TestBehindNginx(t *testing.T) {
 	})
 	t.Run("doubt survives a resend", func(t *testing.T) {
 		up := newService(t, created)
-		refusing := start(t, "", freeURL()).URL
+		refusing := start(t, "", freeURL(t)).URL
 		post(startNginx(t, losingReplies(t, start(t, "", up.URL).URL), refusing), "k", payment).want(t, 503, "unknown")
 		up.want(t, 1)
-		post(startNginx(t, freeURL(), refusing), "k", payment).want(t, 503, "not-applied")
+		post(startNginx(t, freeURL(t), refusing), "k", payment).want(t, 503, "not-applied")
 	})
 	t.Run("a closed gateway is passed over", func(t *testing.T) {
 		up := newService(t, func(w http.ResponseWriter, r *http.Request) {
@@ -99,7 +99,7 @@ func TestBehindNginx(t *testing.T) {
 				echoSocket(w, r)
 			}
 		})
-		url := startNginx(t, freeURL(), start(t, "trusted_proxies: 127.0.0.1", up.URL).URL)
+		url := startNginx(t, freeURL(t), start(t, "trusted_proxies: 127.0.0.1", up.URL).URL)
 		post(url, "", payment, "X-Forwarded-For", "203.0.113.7").want(t, 200, "")
 		if got := up.last().Header.Get("X-Forwarded-For"); got != "127.0.0.1, 127.0.0.1" {
 			t.Errorf("X-Forwarded-For is %q", got)

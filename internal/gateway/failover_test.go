@@ -54,7 +54,7 @@ routes:
 		{"doubt, then a word on the key", "POST", "/idempotent", "k", payment, drop, answer(400, "Idempotency-Status", "rejected"), true, 400, "rejected"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			urls, services := []string{freeURL(), freeURL()}, []*service{{}, {}}
+			urls, services := []string{freeURL(t), freeURL(t)}, []*service{{}, {}}
 			for i, handle := range []http.HandlerFunc{c.first, c.second} {
 				if handle != nil {
 					services[i] = newService(t, handle)
@@ -100,7 +100,7 @@ func TestFailoverIsBounded(t *testing.T) {
 	}
 
 	up := newService(t, created)
-	g = start(t, "proxy: {retry_budget: 0}", freeURL(), urls[0], up.URL)
+	g = start(t, "proxy: {retry_budget: 0}", freeURL(t), urls[0], up.URL)
 	get(g.URL).want(t, 503, "") // passing over a refused connection is free
 	up.want(t, 0)
 }

@@ -105,7 +105,7 @@ func TestDroppedReplyIsUnknownAndNotResent(t *testing.T) {
 
 func TestKeyWorksOnceTheUpstreamIsUp(t *testing.T) {
 	t.Parallel()
-	url := freeURL()
+	url := freeURL(t)
 	g := testbin.Gateway(t, "--upstream", url)
 	if r := post(g.URL, "k", payment).want(t, 503, "not-applied"); r.Header.Get("Retry-After") == "" {
 		t.Error("no Retry-After")
@@ -137,7 +137,7 @@ func TestRetryAfterHangingUpGetsTheResult(t *testing.T) {
 
 func TestLongWorkIsNotTakenOver(t *testing.T) {
 	t.Parallel()
-	const lease = 1500 * time.Millisecond
+	const lease = 2 * time.Second
 	hold := newGate()
 	up := newService(t, hold.before(created))
 	// The second gateway knows only what the store says, and reruns whatever looks abandoned.

@@ -51,7 +51,7 @@ func (p *proxy) relay(w http.ResponseWriter, c *call, a *attempt) {
 		more, err = from.Read(buffer[n:])
 		n += more
 	}
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped EOF is a reply cut short
 		a.broke(c, err)
 		p.keys.Fail(w, c.in, outcome.Uncertain(err))
 		return
@@ -85,7 +85,7 @@ func (p *proxy) relay(w http.ResponseWriter, c *call, a *attempt) {
 		}
 		n, err = from.Read(buffer[:])
 	}
-	if err != io.EOF {
+	if err != io.EOF { //nolint:errorlint // as above
 		// Ending the reply in good order would pass part of it off as the whole.
 		a.broke(c, err)
 		panic(http.ErrAbortHandler)

@@ -111,7 +111,7 @@ func newService(t *testing.T, handle http.HandlerFunc) *service {
 	return s
 }
 
-// serviceAt starts a service on an address that was free a moment ago.
+// serviceAt starts a service at a URL from freeURL.
 func serviceAt(t *testing.T, url string, handle http.HandlerFunc) *service {
 	s := unstartedService(t, handle)
 	_ = s.Listener.Close()
@@ -120,10 +120,13 @@ func serviceAt(t *testing.T, url string, handle http.HandlerFunc) *service {
 	return s
 }
 
-// freeURL names a port on which nothing listens.
-func freeURL() string {
+// freeURL names a port on which nothing listens. A connection left open on it
+// keeps the system from giving the port to another test.
+func freeURL(t *testing.T) string {
 	ln := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer ln.Close()
+	out, in := must(net.Dial("tcp", ln.Addr().String())), must(ln.Accept())
+	t.Cleanup(func() { _, _ = out.Close(), in.Close() })
 	return "http://" + ln.Addr().String()
 }
 

@@ -1,6 +1,8 @@
 package gateway_test
 
 import (
+	"crypto/ed25519"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -18,7 +20,7 @@ import (
 func TestWebhookWithAChangingCounterIsHandledOnce(t *testing.T) {
 	t.Parallel()
 	up := newService(t, created)
-	g := testbin.Gateway(t, "--upstream", up.URL, "--config", writeFile(t, "c.yaml", `
+	g := testbin.Gateway(t, "--upstream", up.URL, "--admin", "127.0.0.1:0", "--config", writeFile(t, "c.yaml", `
 routes:
   - match: POST /webhooks/billing
     key: json:id
@@ -32,6 +34,7 @@ routes:
 		deliver("evt_1", attempt, 450).wantReplayOf(t, first)
 	}
 	up.want(t, 1)
+	wantText(t, get(g.AdminURL+"/metrics").body, `onceward_replays_total{route="POST /webhooks/billing"} 4`, "onceward_upstream_up")
 	deliver("evt_1", 6, 451).want(t, 422, "unknown")
 	deliver("evt_2", 1, 450).want(t, 201, "succeeded")
 }
@@ -82,6 +85,7 @@ func TestScopes(t *testing.T) {
 	t.Parallel()
 	up := newService(t, created)
 	const secret = "0123456789abcdef0123456789abcdef"
+	signer := ed25519.NewKeyFromSeed([]byte(secret))
 	token := func(org, signedWith string, life time.Duration) []string {
 		claims := jwt.MapClaims{"org": org, "aud": "shop", "exp": time.Now().Add(life).Unix()}
 		return []string{"Authorization", "Bearer " + must(jwt.NewWithClaims(jwt.SigningMethodHS256, claims).SignedString([]byte(signedWith)))}
@@ -93,6 +97,15 @@ func TestScopes(t *testing.T) {
 	post(g.URL, "k", payment, token("a", secret+"!", time.Hour)...).want(t, 401, "not-applied")
 	post(g.URL+"/hook", "k", payment).want(t, 201, "succeeded")
 	up.want(t, 3)
+
+	keys := newService(t, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"keys":[{"kty":"OKP","crv":"Ed25519","kid":"1","x":%q}]}`, base64.RawURLEncoding.EncodeToString(signer[ed25519.SeedSize:]))
+	})
+	signed := jwt.NewWithClaims(jwt.SigningMethodEdDSA, jwt.MapClaims{"sub": "a", "exp": time.Now().Add(time.Hour).Unix()})
+	signed.Header["kid"] = "1"
+	g = start(t, "routes: [{match: /, scope: {jwt: {jwks_url: "+keys.URL+"}}}]", newService(t, created).URL)
+	post(g.URL, "k", payment, "Authorization", "Bearer "+must(signed.SignedString(signer))).want(t, 201, "succeeded")
+	post(g.URL, "k", payment, token("a", secret, time.Hour)...).want(t, 401, "not-applied")
 
 	g = start(t, "scope: {header: x-tenant}\ntrusted_proxies: [127.0.0.0/8]", up.URL)
 	first = post(g.URL, "k", payment, "X-Tenant", "a").want(t, 201, "succeeded")
