@@ -199,3 +199,18 @@ func TestLock(t *testing.T) {
 		}
 	})
 }
+
+func TestALockInsideAnOperationKeepsItsDownstreamKey(t *testing.T) {
+	inWorld(t, func(w *world) {
+		p := w.start()
+		got := w.call(w.op(p, func(ctx context.Context, _ string) (string, error) {
+			return "", p.Lock(ctx, "lock", key, func(locked context.Context, _ int64) error {
+				if idem.DownstreamKey(locked) != idem.DownstreamKey(ctx) {
+					return errors.New("a rerun would send another key")
+				}
+				return nil
+			})
+		}), "a")
+		w.wantValue(got, "", false)
+	})
+}

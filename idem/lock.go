@@ -32,8 +32,10 @@ func (g *Guard) Lock(ctx context.Context, name string, key Key, work func(ctx co
 	)
 	t.seed.lock = true
 	t.work.run = func(ctx context.Context, _ []byte) (Reply, error) {
-		ran, workErr = true, work(ctx, Fence(ctx))
-		if workErr == nil && !frameOf(ctx).holder.stillHolds() {
+		// Without the lock's own frame, so that an operation around it keeps its DownstreamKey and steps.
+		f := frameOf(ctx)
+		ran, workErr = true, work(f.Context, int64(f.fence))
+		if workErr == nil && !f.holder.stillHolds() {
 			workErr = ErrLeaseLost
 		}
 		return Reply{}, workErr

@@ -26,7 +26,7 @@ func (s Step[In, Out]) Do(ctx context.Context, in In) (Out, error) {
 	var none Out
 	h := frameOf(ctx).holder
 	switch {
-	case h == nil || h.seed.lock:
+	case h == nil:
 		return none, invalid("step %q needs the context of an operation's Run, outside a transaction", s.Name)
 	case s.Name == "" || len(s.Name) > maxLabel:
 		return none, invalid("a step's name takes 1 to %d bytes", maxLabel)
