@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -170,6 +171,21 @@ func TestCanonicalFormIsFixed(t *testing.T) {
 	}
 	if prototext.Format(back) != prototext.Format(m) {
 		t.Errorf("the canonical form decodes to\n%v\nwant\n%v", back, m)
+	}
+}
+
+func TestStoredDigestsAreFixed(t *testing.T) {
+	id, err := newIdentity(&Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want, got := range map[string][]byte{
+		"01abe540385679f24a9c57a7740650bd83d39e8df43278853a3804032105171aad": fingerprint("/a.B/C", text(1, "x")),
+		"0153ca74461482c243b1fd9b4dfffb87a8909ee428701ee429bc3469c0ab5ddb3c": id.ownerOf(t.Context(), metadata.Pairs("authorization", "Bearer t", "api-key", "a"), "k"),
+	} {
+		if hex.EncodeToString(got) != want {
+			t.Errorf("got %x, want %s", got, want)
+		}
 	}
 }
 

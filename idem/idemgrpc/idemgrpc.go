@@ -101,17 +101,21 @@ func (i *Interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 	}
 
 	input := canonical(message)
-	h := digest.New()
-	h.String(info.FullMethod)
-	h.Bytes(input)
 	c := call{opts: &i.opts, method: method, name: info.FullMethod, handler: handler, req: req}
 	result, err := i.guard.Do(detached(ctx, i.opts.Timeout), idem.Call{
-		Name: Name, Key: who.key, Fingerprint: h.Sum(), Owner: who.owner, Input: input,
+		Name: Name, Key: who.key, Fingerprint: fingerprint(info.FullMethod, input), Owner: who.owner, Input: input,
 		Retention: method.Retention, Recover: method.Recover, Tx: method.Tx,
 		Route: info.FullMethod, Scope: who.scope, RequestID: requestID(md),
 		Run: c.run,
 	})
 	return c.answer(result, err).send(ctx)
+}
+
+func fingerprint(method string, canonicalRequest []byte) []byte {
+	h := digest.New()
+	h.String(method)
+	h.Bytes(canonicalRequest)
+	return h.Sum()
 }
 
 func asMessage(v any) (proto.Message, bool) {
