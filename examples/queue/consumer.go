@@ -19,28 +19,29 @@ type consumer struct {
 	log        *slog.Logger
 }
 
-// A verdict is what becomes of a message. The last three are dead letters.
+// A verdict is what becomes of a message. The last four are dead letters.
 type verdict string
 
 const (
-	ack      verdict = "ack"
-	requeue  verdict = "requeue"
-	rejected verdict = "rejected"    // not paid, and never will be under this id
-	gaveUp   verdict = "not-applied" // not paid so far
-	unknown  verdict = "unknown"     // perhaps paid
+	ack       verdict = "ack"
+	requeue   verdict = "requeue"
+	rejected  verdict = "rejected"    // not paid, and never will be under this id
+	malformed verdict = "malformed"   // not read, which says nothing of its id
+	gaveUp    verdict = "not-applied" // not paid so far
+	unknown   verdict = "unknown"     // perhaps paid
 )
 
 // handle is the part that would be the same on any queue.
 func (c *consumer) handle(ctx context.Context, m message) (verdict, error) {
 	id, payout, err := parse(m.fields)
 	if err != nil {
-		return rejected, err
+		return malformed, err
 	}
 	// The key is the producer's id. The stream's own is new each time that a producer retries.
 	_, err = c.pay.Do(ctx, idem.NewKey(id), payout)
 	switch {
-	case err == nil:
-		return ack, nil // paid, now or before
+	case err == nil, errors.Is(err, idem.ErrNoResult):
+		return ack, nil // paid: now, before, or by an operator's word
 	case outcome.IsRejected(err):
 		return rejected, err
 	case outcome.IsPending(err), errors.Is(err, idem.ErrStore), errors.Is(err, idem.ErrClosed):

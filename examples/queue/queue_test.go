@@ -15,8 +15,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/internal/testnet"
 	"github.com/onceward/onceward/internal/testserver"
+	"github.com/onceward/onceward/store/redisstore"
 )
 
 // The consumers are real processes: this test binary, running main.
@@ -141,7 +143,31 @@ func TestTheOutcomeDecides(t *testing.T) {
 	r.publish("1", "ann", "900") // a reused id
 	r.consumer("-deliveries", "3")
 	r.expect(map[string]int{"ann": 1, "busy-once": 2, "always-busy": 3, "closed": 1, "reply-lost": 1},
-		"1: unknown", "3: not-applied", "4: rejected", "5: unknown", "5: unknown", "6: rejected", ": rejected")
+		"1: unknown", "3: not-applied", "4: rejected", "5: unknown", "5: unknown", "6: malformed", ": malformed")
+}
+
+func TestAnOperatorSettlesAnUnknownPayout(t *testing.T) {
+	r := newRig(t)
+	r.publish("1", "reply-lost", "500")
+	r.consumer()
+	r.expect(map[string]int{"reply-lost": 1}, "1: unknown")
+
+	store, err := redisstore.New(t.Context(), r.redis, redisstore.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	guard := idem.New(store, idem.Options{})
+	record, err := guard.Status(t.Context(), "payout", idem.NewKey("1"))
+	if err == nil {
+		_, err = guard.Resolve(t.Context(), idem.Resolution{
+			Name: record.Name, Key: record.Key, Version: record.Version, State: idem.Succeeded, Reply: idem.Reply{Omitted: true},
+		})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.publish("1", "reply-lost", "500")
+	r.expect(map[string]int{"reply-lost": 1}, "1: unknown") // and no second dead letter
 }
 
 func TestConsumersShareDuplicates(t *testing.T) {
