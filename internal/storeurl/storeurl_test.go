@@ -148,7 +148,7 @@ func TestSQLServers(t *testing.T) {
 	const password = "Zq7@/#%+Kx9"
 	for kind, c := range map[testserver.Kind]struct{ driver, user, denied string }{
 		testserver.KindPostgres: {"pgx", "CREATE USER typed SUPERUSER PASSWORD '" + password + "'", "password authentication failed"},
-		testserver.KindMySQL:    {"mysql", "GRANT ALL ON *.* TO typed IDENTIFIED BY '" + password + "'", "Access denied"},
+		testserver.KindMySQL:    {"mysql", "CREATE USER typed IDENTIFIED BY '" + password + "';GRANT ALL ON *.* TO typed", "Access denied"},
 	} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
@@ -159,8 +159,10 @@ func TestSQLServers(t *testing.T) {
 			}
 			defer db.Close()
 			_, _ = db.Exec("DROP USER IF EXISTS typed")
-			if _, err := db.Exec(c.user); err != nil {
-				t.Fatal(err)
+			for statement := range strings.SplitSeq(c.user, ";") {
+				if _, err := db.Exec(statement); err != nil {
+					t.Fatal(err)
+				}
 			}
 			place, _, _ := strings.Cut(split(s.URL).rest[2:], "?")
 			scheme := string(kind) + "://"

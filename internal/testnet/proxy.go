@@ -3,6 +3,7 @@ package testnet
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -153,7 +154,7 @@ func (p *Proxy) pump(l *link, to, from *net.TCPConn, reply bool) {
 		n, err := from.Read(buf)
 		rule := p.await(l)
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			_ = to.CloseWrite()
 			return
 		case err != nil:
