@@ -181,7 +181,7 @@ type tab struct {
 
 func (v visitor) open() *tab {
 	v.Helper()
-	page, err := v.browser.Page(proto.TargetCreateTarget{NewWindow: true})
+	page, err := v.browser.Page(proto.TargetCreateTarget{})
 	t := &tab{visitor: v}
 	t.check(err)
 	v.Cleanup(func() { _ = page.Close() })

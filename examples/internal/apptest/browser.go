@@ -20,7 +20,10 @@ func Browser(t *testing.T) *rod.Browser {
 		t.Fatalf("this test needs Chromium: %v", err)
 	}
 	chromium := launcher.New().Bin(path).Leakless(false).NoSandbox(os.Geteuid() == 0).
-		Set("disable-gpu").Set("disable-quic").Set("disable-component-update")
+		Set("disable-gpu").Set("disable-quic").Set("disable-component-update").
+		// These only save time: no animation, and no hidden pages for the address bar.
+		Set("force-prefers-reduced-motion").
+		Append("disable-features", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "InitialWebUI", "SpareRendererForSitePerProcess")
 	control, err := chromium.Launch()
 	if err != nil {
 		t.Fatal(err)
