@@ -320,3 +320,25 @@ func TestCallsEndDuringAPartitionAndResumeAfterIt(t *testing.T) {
 		wantOnce(t, d, op, "key0", 1)
 	})
 }
+
+func TestPostgresPlansMadeOnAnEmptyTableNeverScanIt(t *testing.T) {
+	each(t, []flavour{onPostgres}, func(t *testing.T, d *database) {
+		check(t, d.open().Close()) // only for its schema
+		d.admin.SetMaxOpenConns(1)
+		// An insert, a swap that fits once the table is filled, and one that never does.
+		const batch = `SELECT * FROM onceward_records_write('{new,old1,old2}', '{0,1,5}', '{2,2,2}', '{a,a,a}', '{NULL,NULL,NULL}', '{1,1,1}', '{0,0,0}', '')`
+		const rowsRead = `SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'onceward_records'`
+		d.exec("ALTER TABLE onceward_records SET (autovacuum_enabled = off)", "VACUUM ANALYZE onceward_records", batch)
+		d.fill(3000, "NULL")
+		x, err := d.admin.Begin()
+		check(t, err)
+		defer func() { _ = x.Rollback() }()
+		var before, after int
+		check(t, x.QueryRow(rowsRead).Scan(&before))
+		_, err = x.Exec(batch)
+		check(t, err)
+		if check(t, x.QueryRow(rowsRead).Scan(&after)); after == before || after-before > 20 {
+			t.Errorf("three writes read %d rows", after-before)
+		}
+	})
+}
