@@ -77,6 +77,13 @@ func TestNestingBeyondTheLimitIsRefused(t *testing.T) {
 	}
 }
 
+func TestMembersBeyondTheLimitAreRefused(t *testing.T) {
+	wide := func(n int) string { return `{` + strings.Repeat(`"":0,`, n-1) + `"":0}` }
+	if ofJSON(`[`+wide(MaxMembers)+`,`+wide(2)+`]`) == "" || ofJSON(wide(MaxMembers+1)) != "" {
+		t.Fatal("the limit is not at MaxMembers")
+	}
+}
+
 // Stored records hold fingerprints, so this value may change only with Version.
 func TestFingerprintsKeepTheirValue(t *testing.T) {
 	h := New()

@@ -13,6 +13,10 @@ import (
 // MaxDepth is the deepest nesting that JSON reads.
 const MaxDepth = 1000
 
+// MaxMembers is the most members that JSON reads in an object and those around it together. They are
+// held for sorting, so this bounds its memory.
+const MaxMembers = 250_000
+
 // longObject is the size above which an object is replaced by its hash, so that the objects around
 // it do not copy it again when they sort their own members.
 const longObject = 512
@@ -124,7 +128,7 @@ func (h *Hash) object(depth int, ignore [][]string) bool {
 	h.pos++
 	start, base := len(h.buf), len(h.members)
 	for first := true; !h.accept('}'); first = false {
-		if !first && !h.accept(',') || h.peek() != '"' {
+		if !first && !h.accept(',') || h.peek() != '"' || len(h.members) == MaxMembers {
 			return false
 		}
 		name, ok := h.readString()
