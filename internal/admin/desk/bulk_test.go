@@ -123,7 +123,7 @@ func TestAFaultNamesItsLineAndNothingIsApplied(t *testing.T) {
 		"key,note\na,x\n":                     "line 1: the header needs the column state",
 		"key,state,status\na,absent,OK\n":     `line 2: the status "OK"`,
 		`[{"key": "a", "state": "absent"}]`:   "JSON array",
-		csvStart + "b,paid,\n":            `line 5: the state "paid"`,
+		csvStart + "b,paid,\n":                `line 5: the state "paid"`,
 		csvStart + "b,,\n":                    "line 5: the state is missing",
 		csvStart + "b,absent,one, two\n":      "line 5: the row has 4 cells and the header has 3",
 		csvStart + "b,absent":                 "line 5: the row has 2 cells",
