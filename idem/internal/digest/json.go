@@ -52,8 +52,9 @@ func (h *Hash) JSON(doc []byte, ignore [][]string) bool {
 
 // peek skips white space and returns the next byte, or 0 at the end.
 func (h *Hash) peek() byte {
+	const space = 1<<' ' | 1<<'\n' | 1<<'\t' | 1<<'\r'
 	for ; h.pos < len(h.in); h.pos++ {
-		if c := h.in[h.pos]; c > ' ' || c != ' ' && c != '\n' && c != '\t' && c != '\r' {
+		if c := h.in[h.pos]; c > ' ' || uint64(space)>>c&1 == 0 {
 			return c
 		}
 	}
@@ -61,16 +62,19 @@ func (h *Hash) peek() byte {
 }
 
 func (h *Hash) accept(c byte) bool {
-	if h.peek() != c {
-		return false
+	found := h.peek() == c
+	if found {
+		h.pos++
 	}
-	h.pos++
-	return true
+	return found
 }
 
 func (h *Hash) value(depth int, ignore [][]string) bool {
 	switch h.peek() {
 	case '"':
+		if h.shortString() {
+			return true
+		}
 		s, ok := h.readString()
 		h.text(s)
 		return ok
@@ -131,18 +135,22 @@ func (h *Hash) object(depth int, ignore [][]string) bool {
 		if !first && !h.accept(',') || h.peek() != '"' || len(h.members) == MaxMembers {
 			return false
 		}
-		name, ok := h.readString()
-		if !ok || !h.accept(':') {
-			return false
-		}
-		below, skip := descend(ignore, name)
 		m := member{start: uint32(len(h.buf))}
-		h.text(name)
+		var below [][]string
+		var skip bool
+		if len(ignore) > 0 || !h.shortString() {
+			name, ok := h.readString()
+			if !ok {
+				return false
+			}
+			below, skip = descend(ignore, name)
+			h.text(name)
+			h.buf = slices.Grow(h.buf, 8)
+		}
 		m.nameEnd = uint32(len(h.buf))
-		var head [8]byte
-		copy(head[:], h.buf[m.start+1:])
-		m.head = binary.BigEndian.Uint64(head[:])
-		if !h.value(depth, below) {
+		// Whatever lies past the name is masked off.
+		m.head = binary.BigEndian.Uint64(h.buf[m.start+1:m.start+9]) &^ (math.MaxUint64 >> (8 * uint64(m.nameEnd-m.start-1)))
+		if !h.accept(':') || !h.value(depth, below) {
 			return false
 		}
 		if skip {
@@ -160,12 +168,17 @@ func (h *Hash) object(depth int, ignore [][]string) bool {
 // sortMembers rewrites the object that begins at start. Members of one name keep their order,
 // because parsers differ on which of them wins.
 func (h *Hash) sortMembers(start int, members []member) {
-	slices.SortFunc(members, func(a, b member) int {
-		if a.head != b.head {
-			return cmp.Compare(a.head, b.head)
+	if len(members) > 16 {
+		slices.SortFunc(members, h.compare)
+	} else { // the usual case, in which a call per comparison is most of the cost
+		for i := 1; i < len(members); i++ {
+			m, j := members[i], i
+			for ; j > 0 && (m.head < members[j-1].head || m.head == members[j-1].head && h.compare(m, members[j-1]) < 0); j-- {
+				members[j] = members[j-1]
+			}
+			members[j] = m
 		}
-		return cmp.Or(bytes.Compare(h.buf[a.start:a.nameEnd], h.buf[b.start:b.nameEnd]), cmp.Compare(a.start, b.start))
-	})
+	}
 	long := len(h.buf)-start > longObject
 	if long {
 		h.sha.Reset()
@@ -184,6 +197,13 @@ func (h *Hash) sortMembers(start int, members []member) {
 		h.buf = append(append(append(h.buf[:start], tagObject), sorted...), tagObjectEnd)
 	}
 	h.scratch = sorted
+}
+
+func (h *Hash) compare(a, b member) int {
+	if a.head != b.head {
+		return cmp.Compare(a.head, b.head)
+	}
+	return cmp.Or(bytes.Compare(h.buf[a.start:a.nameEnd], h.buf[b.start:b.nameEnd]), cmp.Compare(a.start, b.start))
 }
 
 // descend returns what is left of the paths that lead through name, and whether one ends there.

@@ -1,13 +1,46 @@
 package digest
 
 import (
-	"bytes"
 	"encoding/binary"
+	"math/bits"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
+
+// shortString encodes the string at pos as text would, if it is short and has no escapes. Most are.
+// It copies as it scans, a word at a time.
+func (h *Hash) shortString() bool {
+	const longest = 120 // so that its length takes one byte
+	in, at := h.in[h.pos+1:], len(h.buf)
+	if cap(h.buf)-at < 2+longest {
+		h.buf = slices.Grow(h.buf, 2+longest)
+	}
+	out := h.buf[at : at+2+longest]
+	for n := 0; n < longest && n+8 <= len(in); n += 8 {
+		w := binary.LittleEndian.Uint64(in[n:])
+		binary.LittleEndian.PutUint64(out[2+n:], w)
+		if stops := stopsIn(w); stops != 0 {
+			if n += bits.TrailingZeros64(stops) / 8; in[n] != '"' {
+				return false
+			}
+			out[0], out[1] = tagText, byte(n)
+			h.buf, h.pos = h.buf[:at+2+n], h.pos+n+2
+			return true
+		}
+	}
+	return false
+}
+
+// stopsIn is zero unless w has a quote, a backslash or a control character. Its lowest bit is in the
+// first such byte.
+func stopsIn(w uint64) uint64 {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	quote, slash := w^(ones*'"'), w^(ones*'\\')
+	return ((w-ones*' ')&^w | (quote-ones)&^quote | (slash-ones)&^slash) & highs
+}
 
 // readString returns the string at pos, unescaped. The result is valid until scratch is next used.
 func (h *Hash) readString() ([]byte, bool) {
@@ -36,13 +69,8 @@ func (h *Hash) readString() ([]byte, bool) {
 
 // plainUntil finds the next quote, backslash or control character, eight bytes at a time.
 func plainUntil(in []byte, i int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; i+8 <= len(in); i += 8 {
-		w := binary.LittleEndian.Uint64(in[i:])
-		quote, slash := w^(ones*'"'), w^(ones*'\\')
-		if ((w-ones*' ')&^w|(quote-ones)&^quote|(slash-ones)&^slash)&highs != 0 {
-			break
-		}
+	for i+8 <= len(in) && stopsIn(binary.LittleEndian.Uint64(in[i:])) == 0 {
+		i += 8
 	}
 	for i < len(in) && in[i] >= ' ' && in[i] != '"' && in[i] != '\\' {
 		i++
@@ -110,10 +138,18 @@ func (h *Hash) number() bool {
 			return false
 		}
 	}
-	h.scratch = append(append(h.scratch[:0], whole...), fraction...)
-	significant := bytes.TrimRight(h.scratch, "0")
+	significant := whole
+	if fraction != nil {
+		h.scratch = append(append(h.scratch[:0], whole...), fraction...)
+		significant = h.scratch
+	}
+	for len(significant) > 0 && significant[len(significant)-1] == '0' {
+		significant = significant[:len(significant)-1]
+	}
 	exponent += int64(len(whole) - len(significant))
-	significant = bytes.TrimLeft(significant, "0")
+	for len(significant) > 0 && significant[0] == '0' {
+		significant = significant[1:]
+	}
 	sign := byte('+')
 	if len(significant) == 0 {
 		exponent = 0
@@ -134,9 +170,10 @@ func (h *Hash) skip(c byte) bool {
 }
 
 func (h *Hash) digits() []byte {
-	start := h.pos
-	for h.pos < len(h.in) && h.in[h.pos]-'0' <= 9 {
-		h.pos++
+	rest, n := h.in[h.pos:], 0
+	for n < len(rest) && rest[n]-'0' <= 9 {
+		n++
 	}
-	return h.in[start:h.pos]
+	h.pos += n
+	return rest[:n]
 }
