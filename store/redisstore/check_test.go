@@ -42,7 +42,7 @@ func TestRefusals(t *testing.T) {
 	server := testserver.Redis(t, testserver.Volatile(), testserver.Args("--rename-command", "EVALSHA", "hidden"))
 	client, ring := connect(t, at(server.Addr)), redis.NewRing(&redis.RingOptions{})
 	defer ring.Close()
-	member := connect(t, at(testserver.RedisCluster(t, testserver.Volatile()).Addr))
+	member := connect(t, at(testserver.Redis(t, testserver.Args("--cluster-enabled", "yes")).Addr))
 	for want, c := range map[string]struct {
 		client redis.UniversalClient
 		opts   redisstore.Options
