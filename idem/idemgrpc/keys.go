@@ -42,7 +42,7 @@ func (i *Interceptor) keysHandler(method string) grpc.MethodHandler {
 		}
 		return wrapperspb.String(string(state)), nil
 	}
-	return func(srv any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc's signature
+	return func(srv any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		key := new(wrapperspb.StringValue)
 		if err := decode(key); err != nil {
 			return nil, err

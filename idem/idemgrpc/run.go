@@ -95,7 +95,7 @@ func (c *call) run(ctx context.Context, _ []byte) (idem.Reply, error) {
 
 // mark gives a handler's error the mark that the Guard will record.
 func (c *call) mark(err error) error {
-	s, isStatus := err.(grpcwire.Statuser) //nolint:errorlint // a wrapped status is another call's
+	s, isStatus := err.(grpcwire.StatusError) //nolint:errorlint // a wrapped status is another call's
 	if !isStatus || hasMark(err) {
 		return outcome.Own(err)
 	}

@@ -84,7 +84,7 @@ func (p *Payments) Register(server grpc.ServiceRegistrar) {
 	desc := grpc.ServiceDesc{ServiceName: "shop.v1.Payments", HandlerType: (*any)(nil)}
 	for _, name := range []string{"Charge", "Refund", "Balance"} {
 		info := &grpc.UnaryServerInfo{Server: p, FullMethod: "/shop.v1.Payments/" + name}
-		handler := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc's signature
+		handler := func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 			req := new(structpb.Struct)
 			if err := decode(req); err != nil {
 				return nil, err

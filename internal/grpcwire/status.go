@@ -7,8 +7,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Statuser is an error that carries a gRPC status.
-type Statuser interface {
+// StatusError is an error that carries a gRPC status.
+type StatusError interface {
 	error
 	GRPCStatus() *status.Status
 }
@@ -17,7 +17,7 @@ type Statuser interface {
 // status.Convert it keeps the message of a status that only marks wrap. An error with no status
 // gets the fallback code; if that is Unknown, a context's error gets its own.
 func StatusOf(err error, fallback codes.Code) *status.Status {
-	if inner, ok := errors.AsType[Statuser](err); ok && inner.GRPCStatus().Code() != codes.OK {
+	if inner, ok := errors.AsType[StatusError](err); ok && inner.GRPCStatus().Code() != codes.OK {
 		if inner.Error() == err.Error() {
 			return inner.GRPCStatus()
 		}
