@@ -1,0 +1,139 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+)
+
+// plantVariable picks the fault in a binary from buildPlanted. The product knows nothing of it.
+const plantVariable = "ONCEWARD_FAULTS_PLANT"
+
+// A plant is a mistake in idem/rules.go: where the text old stands, with PLANTED true while it is on.
+type plant struct {
+	name     string
+	breaks   property
+	old, new string
+}
+
+var plants = []plant{
+	{
+		"a lapsed lease runs again", atMostOnce,
+		`lapsed := r.inDoubt(end, "the lease lapsed")`,
+		`if PLANTED { return &record{state: Absent, history: []change{{at: end}}} }; lapsed := r.inDoubt(end, "the lease lapsed")`,
+	},
+	{
+		"doubt does not stick", failureIsTrue,
+		`r.doubt = m.kind != resuming`,
+		`r.doubt = m.kind != resuming && !PLANTED`,
+	},
+	{
+		"recovery runs without asking", atMostOnce,
+		`r.asking = m.kind == resolving;`,
+		`r.asking = m.kind == resolving && !PLANTED;`,
+	},
+	{
+		"a void does not stop a late request", failureIsTrue,
+		`void := record{state: Void, retention: retention, history: r.history}`,
+		`if PLANTED { retention = time.Millisecond }; void := record{state: Void, retention: retention, history: r.history}`,
+	},
+	{
+		"an unknown ending counts as a success", successIsTrue,
+		`if rep.ending == endSucceeded {` + "\n\t\tr.attempt = a",
+		`if rep.ending == endSucceeded || PLANTED && rep.ending == endUnknown {` + "\n\t\tr.attempt = a",
+	},
+	{
+		"credentials are not compared", repliesArePrivate,
+		`!bytes.Equal(r.owner, a.owner)`,
+		`!bytes.Equal(r.owner, a.owner) && !PLANTED`,
+	},
+	{
+		"the resolver is never asked", doubtEnds,
+		`return now >= r.ended.add(m.span)`,
+		`return now >= r.ended.add(m.span) && !PLANTED`,
+	},
+}
+
+// buildPlanted builds the real command in dir, with every plant laid over its rules.
+func buildPlanted(dir string) (binary string, err error) {
+	out, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/onceward/onceward").Output()
+	if err != nil {
+		return "", fmt.Errorf("finding the source: %w", err)
+	}
+	root := strings.TrimSpace(string(out))
+	path := filepath.Join(root, "idem", "rules.go")
+	source, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	rules := strings.Replace(string(source), "import (", "import (\n\t\"os\"", 1)
+	for _, p := range plants {
+		if n := strings.Count(rules, p.old); n != 1 {
+			return "", fmt.Errorf("cannot plant %q: the rules have %q %d times", p.name, p.old, n)
+		}
+		on := fmt.Sprintf("(os.Getenv(%q) == %q)", plantVariable, p.name)
+		rules = strings.Replace(rules, p.old, strings.ReplaceAll(p.new, "PLANTED", on), 1)
+	}
+	planted, overlay, binary := filepath.Join(dir, "rules.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "onceward")
+	mapping, _ := json.Marshal(map[string]map[string]string{"Replace": {path: planted}}) // plain data
+	if err := errors.Join(os.WriteFile(planted, []byte(rules), 0o600), os.WriteFile(overlay, mapping, 0o600)); err != nil {
+		return "", err
+	}
+	if out, err := exec.Command("go", "-C", root, "build", "-buildvcs=false", "-overlay", overlay, "-o", binary, "./cmd/onceward").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building with planted faults: %w\n%s", err, out)
+	}
+	return binary, nil
+}
+
+// planting returns a short, rough run with the named plant, or with none.
+func planting(base spec, name string) spec {
+	s := base.on("redis")
+	s.Name, s.Plant, s.Rate, s.Gap = "planted", name, 10*base.Rate, base.Gap/4
+	s.Only = []string{"gateway: kill -9", "gateway: paused past the lease"}
+	if i := slices.IndexFunc(plants, func(p plant) bool { return p.name == name }); i >= 0 && plants[i].breaks == doubtEnds {
+		s.Patience = 5 * time.Second
+	}
+	return s
+}
+
+// runPlanted expects each plant to break its property, and the same binary with none to break nothing.
+func runPlanted(ctx context.Context, base spec, keys int) error {
+	dir, err := os.MkdirTemp("", "onceward-planted-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if base.Binary, err = buildPlanted(dir); err != nil {
+		return err
+	}
+	specs := []spec{planting(base, "nothing")}
+	for _, p := range plants {
+		specs = append(specs, planting(base, p.name))
+	}
+	results, err := runCells(ctx, specs, quota{each: keys}, os.Stderr)
+	if err != nil {
+		return err
+	}
+
+	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer w.Flush()
+	fmt.Fprintln(w, "\nplanted\tkeys\tfaults\tkeys that broke checks 1 to 5")
+	errs := []error{broken(results[0])}
+	for i, r := range results {
+		fmt.Fprintf(w, "%s\t%d\t%d\t%v\n", specs[i].Plant, r.Keys, total(r.Faults), r.Broken)
+		if i > 0 && r.Broken[plants[i-1].breaks] == 0 {
+			errs = append(errs, fmt.Errorf("not caught: %s", specs[i].Plant))
+		}
+	}
+	return errors.Join(errs...)
+}
