@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/onceward/onceward/internal/testserver"
+	"github.com/onceward/onceward/store/redisstore"
+)
+
+func (l *lab) redisClient(appendOnly string) (*redis.Client, error) {
+	// A rewrite of the log would land on one side or the other by chance.
+	server, err := l.database(testserver.KindRedis, "--appendonly", appendOnly, "--auto-aof-rewrite-percentage", "0")
+	if err != nil {
+		return nil, err
+	}
+	return redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: manyCallers}), nil
+}
+
+func (l *lab) redis(appendOnly string) (*database, error) {
+	ctx := context.Background()
+	client, err := l.redisClient(appendOnly)
+	if err != nil {
+		return nil, err
+	}
+	if err := client.FlushAll(ctx).Err(); err != nil {
+		return nil, err
+	}
+	// Its only news would be that persistence is off.
+	store, err := redisstore.New(ctx, client, redisstore.Options{Logger: slog.New(slog.DiscardHandler)})
+	return &database{
+		store: store, guarded: guardedCreate, close: client.Close,
+		plain: byHand(
+			func(ctx context.Context, key string) (bool, error) {
+				return client.SetNX(ctx, key, "running", retention).Result()
+			},
+			func(ctx context.Context, key string, reply []byte) (bool, error) {
+				return true, client.Set(ctx, key, reply, retention).Err()
+			}),
+	}, err
+}

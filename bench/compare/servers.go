@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+	"github.com/gofiber/fiber/v3/middleware/idempotency"
+
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/idem/idemhttp"
+	"github.com/onceward/onceward/internal/config"
+	"github.com/onceward/onceward/internal/gateway"
+	"github.com/onceward/onceward/internal/telemetry"
+	"github.com/onceward/onceward/store/memstore"
+)
+
+var warnings = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+
+// serve runs one kind of server for good.
+func serve(kind string, ln net.Listener, upstream *url.URL) error {
+	switch kind {
+	case "handler":
+		return serveHTTP(ln, http.HandlerFunc(echo))
+	case "handler-json":
+		return serveHTTP(ln, http.HandlerFunc(decodeAndEncode))
+	case "middleware":
+		return serveMiddleware(ln, echo)
+	case "middleware-json":
+		return serveMiddleware(ln, decodeAndEncode)
+	case "fiber", "fiber-idempotency":
+		return serveFiber(ln, kind != "fiber")
+	case "reverseproxy":
+		return serveHTTP(ln, &httputil.ReverseProxy{
+			Rewrite:    func(r *httputil.ProxyRequest) { r.SetURL(upstream); r.SetXForwarded() },
+			Transport:  &http.Transport{MaxIdleConnsPerHost: 4 * manyCallers, DisableCompression: true},
+			BufferPool: new(bufferPool),
+		})
+	case "gateway":
+		return serveGateway(ln, upstream)
+	}
+	return fmt.Errorf("no server is called %q", kind)
+}
+
+func serveHTTP(ln net.Listener, h http.Handler) error {
+	return (&http.Server{Handler: h, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}).Serve(ln)
+}
+
+func echo(w http.ResponseWriter, r *http.Request) {
+	body := make([]byte, payloadSize)
+	if _, err := io.ReadFull(r.Body, body); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	writeCreated(w, createInPlace(body))
+}
+
+func decodeAndEncode(w http.ResponseWriter, r *http.Request) {
+	var o order
+	if err := json.NewDecoder(r.Body).Decode(&o); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	body, _ := json.Marshal(create(o))
+	writeCreated(w, body)
+}
+
+func writeCreated(w http.ResponseWriter, body []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(http.StatusCreated)
+	w.Write(body)
+}
+
+func serveMiddleware(ln net.Listener, h http.HandlerFunc) error {
+	m, err := idemhttp.New(idem.New(memstore.New(), idem.Options{}), idemhttp.Options{})
+	if err != nil {
+		return err
+	}
+	return serveHTTP(ln, m.Wrap(h))
+}
+
+func serveFiber(ln net.Listener, idempotent bool) error {
+	app := fiber.New()
+	if idempotent {
+		app.Use(idempotency.New(idempotency.Config{KeyHeader: "Idempotency-Key"}))
+	}
+	app.Post("/v1/orders", func(c fiber.Ctx) error {
+		c.Set("Content-Type", "application/json")
+		return c.Status(http.StatusCreated).Send(createInPlace(c.BodyRaw()))
+	})
+	return app.Listener(ln, fiber.ListenConfig{DisableStartupMessage: true})
+}
+
+// serveGateway is wired as `onceward gateway --store memory:` is, metrics included. Being in this
+// program, it can be profiled and its allocations counted.
+func serveGateway(ln net.Listener, upstream *url.URL) error {
+	ctx := context.Background()
+	cfg := config.Default()
+	cfg.Upstreams = []config.Upstream{{URL: upstream}}
+	tel, err := telemetry.New(ctx, telemetry.Options{Logger: warnings})
+	if err != nil {
+		return err
+	}
+	g, err := gateway.New(ctx, cfg, gateway.Options{Store: memstore.New(), Logger: warnings, Telemetry: tel})
+	if err != nil {
+		return err
+	}
+	return g.Serve(ctx, ln, nil)
+}
+
+type bufferPool struct{ pool sync.Pool }
+
+func (p *bufferPool) Put(b []byte) { p.pool.Put((*[32 << 10]byte)(b)) }
+
+func (p *bufferPool) Get() []byte {
+	if b, ok := p.pool.Get().(*[32 << 10]byte); ok {
+		return b[:]
+	}
+	return make([]byte, 32<<10)
+}
