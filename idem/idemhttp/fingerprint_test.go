@@ -273,6 +273,18 @@ func FuzzJSONKey(f *testing.F) {
 	})
 }
 
+func TestOtherFormFieldsCostNoMemory(t *testing.T) {
+	form := []byte(strings.Repeat("i&ie=1&idx=1&", 1000) + "i%64=k")
+	var got []string
+	allocs := testing.AllocsPerRun(1, func() {
+		got = got[:0]
+		formValues(form, "id", func(value string, _ error) bool { got = append(got, value); return true })
+	})
+	if len(got) != 1 || got[0] != "k" || allocs > 100 {
+		t.Errorf("found %q with %v allocations", got, allocs)
+	}
+}
+
 func FuzzFormKey(f *testing.F) {
 	f.Add("a=1&id=x+%41")
 	f.Add("%69d=1&id=1")

@@ -119,9 +119,10 @@ func unescapeForm(dst, src []byte) (out, rest []byte, ok bool) {
 
 // formValues finds the values of one field in a URL-encoded form.
 func formValues(data []byte, want string, found func(string, error) bool) {
+	space := make([]byte, 0, len(want)) // a body can hold millions of other names
 	for pair := range bytes.SplitSeq(data, []byte("&")) {
 		rawName, value, _ := bytes.Cut(pair, []byte("="))
-		if name, ok := formText(rawName); !ok || name[1:] != want {
+		if name, rest, ok := unescapeForm(space, rawName); !ok || len(rest) > 0 || string(name) != want {
 			continue
 		}
 		if len(value) > 3*maxKeyBytes {
