@@ -11,7 +11,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -169,10 +168,6 @@ func (c *clients) read(f fact, resp *http.Response) {
 	defer resp.Body.Close()
 	body, err := io.ReadAll(resp.Body)
 	if err != nil || resp.StatusCode >= 300 && resp.StatusCode != http.StatusPaymentRequired {
-		return
-	}
-	// A success whose reply broke off on its way from the upstream is stored without a body, and says so.
-	if strings.HasPrefix(resp.Header.Get("Content-Type"), "application/problem+json") && bytes.Contains(body, []byte("reply-not-stored")) {
 		return
 	}
 	if json.Unmarshal(body, &f.reply) != nil || string(body) != f.reply.body() ||

@@ -22,6 +22,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -44,6 +46,10 @@ func main() {
 	flag.Float64Var(&base.Rate, "rate", base.Rate, "a factor on the rate of faults in single messages")
 	flag.DurationVar(&base.Gap, "gap", base.Gap, "the mean time between faults in processes, links and disks")
 	flag.StringVar(&base.Logs, "logs", "", "a folder in which to keep each process's log")
+	flag.Func("only", "deal only the process, link and disk faults whose names contain one of these, as in store,paused", func(list string) error {
+		base.Only = strings.Split(list, ",")
+		return nil
+	})
 	flag.Parse()
 	if flag.NArg() > 0 || *peers && *planted || *keys < 1 || base.Clients < 1 || base.Rate < 0 || base.Gap <= 0 {
 		flag.Usage()
@@ -141,6 +147,10 @@ func playRole() {
 	}
 	var r role
 	err := json.Unmarshal([]byte(text), &r)
+	if r.Name == "cell" || r.Name == "upstream" { // leave the cores to what is under test
+		runtime.GOMAXPROCS(1)
+		debug.SetGCPercent(400)
+	}
 	if err == nil {
 		err = map[string]func(role) error{"cell": serveCell, "upstream": serveUpstream, "app": serveApp, "fiber": serveFiber}[r.Name](r)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -24,7 +25,7 @@ type fault struct {
 func (s *system) deck() []fault {
 	var deck []fault
 	add := func(applies bool, copies int, name string, do func(int, time.Duration) bool) {
-		if applies && (s.Only == nil || slices.Contains(s.Only, name)) {
+		if applies && (s.Only == nil || slices.ContainsFunc(s.Only, func(part string) bool { return strings.Contains(name, part) })) {
 			deck = append(deck, slices.Repeat([]fault{{name, do}}, copies)...)
 		}
 	}
@@ -50,6 +51,11 @@ func (s *system) torment(ctx context.Context, dealt func()) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	deck, dice := s.deck(), rand.New(rand.NewPCG(s.Seed, hashKey(s.Store)))
+	if len(deck) == 0 {
+		dealt()
+		<-ctx.Done()
+		return
+	}
 	for round := 0; ; round++ {
 		for _, i := range dice.Perm(len(deck)) {
 			select {

@@ -31,7 +31,7 @@ type spec struct {
 	Clients             int
 	Rate                float64
 	Gap                 time.Duration
-	Only                []string      // the nemesis's faults, if not all
+	Only                []string      // parts of the names of the nemesis's faults, if not all
 	Patience            time.Duration // for definite answers once the faults stop
 
 	Binary, Plant string

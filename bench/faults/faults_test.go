@@ -1,0 +1,90 @@
+//go:build linux
+
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/onceward/onceward/internal/testbin"
+)
+
+func TestMain(m *testing.M) {
+	playRole()
+	os.Exit(m.Run())
+}
+
+// quick is a spec with the faults close together. A run ends on counts, never on time.
+func quick(t *testing.T) spec {
+	if testing.Short() {
+		t.Skip("needs Redis, PostgreSQL and MySQL")
+	}
+	s := defaultSpec()
+	s.Seed, s.Clients, s.Rate, s.Gap, s.Binary = 1, 12, 4, 400*time.Millisecond, testbin.Path(t)
+	return s
+}
+
+func run(t *testing.T, keys int, specs ...spec) []result {
+	t.Helper()
+	results, err := runCells(t.Context(), specs, quota{each: keys}, nil)
+	noError(t, err)
+	var table strings.Builder
+	printResults(&table, results)
+	t.Log(&table)
+	return results
+}
+
+func noError(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPromiseHoldsOnEveryStore(t *testing.T) {
+	t.Parallel()
+	var specs []spec
+	for _, store := range allStores {
+		specs = append(specs, quick(t).on(store))
+	}
+	for _, r := range run(t, 1000, specs...) {
+		if err := broken(r); err != nil {
+			t.Error(err)
+		}
+		if r.Effects < r.Keys/4 || total(r.Faults) < 20 {
+			t.Errorf("%s: %d effects and %d faults in %d keys prove little", r.Name, r.Effects, total(r.Faults), r.Keys)
+		}
+	}
+}
+
+// Whether a fault lands where it does harm is chance, so a miss gets more runs.
+func wantCaught(t *testing.T, s spec, p property) {
+	t.Helper()
+	for range 10 {
+		if s.Seed++; run(t, 1000, s)[0].Broken[p] > 0 {
+			return
+		}
+	}
+	t.Errorf("no key broke %q", propertyNames[p])
+}
+
+func TestPlantedFaultIsCaught(t *testing.T) {
+	t.Parallel()
+	base := quick(t)
+	var err error
+	base.Binary, err = buildPlanted(t.TempDir())
+	noError(t, err)
+	s := planting(base, "doubt does not stick")
+	s.Routes, s.Only = []route{rerun}, []string{"gateway: kill -9"}
+	wantCaught(t, s, failureIsTrue)
+}
+
+func TestPeersRunTwice(t *testing.T) {
+	t.Parallel()
+	for _, s := range peerSpecs(quick(t))[1:] {
+		s.Only = []string{"gateway: kill -9", "upstream: kill -9"}
+		wantCaught(t, s, atMostOnce)
+	}
+}
