@@ -20,7 +20,7 @@ type Crash struct {
 }
 
 // CrashEverywhere runs a scenario again and again, each time in a new process and on a new subject,
-// and kills the process one message later than the time before, until a run gets through alive.
+// and kills the process one message later than the time before, up to the last.
 //
 // A process acts on the world only by messages, so this reaches every state that a crash can leave.
 // Each request to a stand-in or to the store has two kills: before it arrives, and after it has been
@@ -32,15 +32,28 @@ type Crash struct {
 // for the subject, and of a store call after each.
 func (w *World) CrashEverywhere(calls []string, prepare func() string, run func(subject string, start func(args ...string) *Process)) []Crash {
 	w.t.Helper()
+	try := func(lease string, target crossing) *tripwire {
+		wire := &tripwire{world: w, subject: prepare(), target: target, last: "the start", started: make(chan struct{})}
+		wire.run(lease, run)
+		return wire
+	}
+	// Two runs are spared. The first takes the extra messages that a cold store needs, and the second,
+	// with no lease to renew, gives the list of messages.
+	try("1h", crossing{})
 	var crashes []Crash
-	// Run 0 is spared. It takes the extra messages that a cold store needs, which would upset the count.
-	for n := 0; ; n++ {
-		wire := &tripwire{world: w, subject: prepare(), left: n, last: "the start", started: make(chan struct{})}
-		where := wire.run(run)
-		if where != "" {
-			crashes = append(crashes, Crash{wire.subject, where})
-		} else if n > 0 {
-			break
+	for _, target := range try("1h", crossing{}).crossed {
+		wire := try("2s", target)
+		// On a slow machine a process can lose its lease, and stop short of the target.
+		for n := 1; n < 5 && !wire.killed; n++ {
+			wire = try("2s", target)
+		}
+		switch {
+		case wire.killed:
+			crashes = append(crashes, Crash{wire.subject, target.where})
+		case target.n == 1:
+			w.t.Errorf("no process got as far as %v; the last crossed %v", target, wire.crossed)
+		default: // the spared run repeated a store call that was slow
+			w.t.Logf("no process sent %v", target)
 		}
 	}
 	for _, call := range calls {
@@ -69,20 +82,29 @@ func (w *World) DeliverLate() {
 	}
 }
 
+// A crossing is the nth of a run's messages with one description. Counting all messages would not do:
+// a lease renewal would shift every later kill.
+type crossing struct {
+	where string
+	n     int
+}
+
 // A tripwire lies across all the connections of one process.
 type tripwire struct {
 	world   *World
 	subject string
+	target  crossing
 	started chan struct{}
 	victim  *Process
 
-	mu    sync.Mutex
-	left  int    // crossings until the kill
-	last  string // the latest call to a stand-in
-	where string // where the kill was
+	mu      sync.Mutex
+	last    string // the latest call to a stand-in
+	crossed []crossing
+	killed  bool // at the target
+	over    bool
 }
 
-func (t *tripwire) run(scenario func(string, func(...string) *Process)) string {
+func (t *tripwire) run(lease string, scenario func(string, func(...string) *Process)) {
 	w := t.world
 	services := httptest.NewServer(t)
 	defer services.Close()
@@ -100,15 +122,14 @@ func (t *tripwire) run(scenario func(string, func(...string) *Process)) string {
 		store.Host = listener.Addr().String()
 	}
 	scenario(t.subject, func(args ...string) *Process {
-		t.victim = w.start(store.String(), services.URL, append([]string{"-lease", "2s"}, args...))
+		t.victim = w.start(store.String(), services.URL, append([]string{"-lease", lease}, args...))
 		close(t.started)
 		return t.victim
 	})
 	t.victim.Kill()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.left = 0
-	return t.where
+	t.over = true
 }
 
 // cross counts one crossing, by a call to a stand-in or, if call is empty, to the store. It reports
@@ -117,16 +138,24 @@ func (t *tripwire) cross(side, call string) bool {
 	<-t.started
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.over || t.killed {
+		return true
+	}
 	if call == "" {
 		call = "the store call that follows " + t.last
 	} else {
 		t.last = call
 	}
-	if t.left--; t.left == 0 {
-		t.where = side + " " + call
+	here := crossing{side + " " + call, 1}
+	for slices.Contains(t.crossed, here) {
+		here.n++
+	}
+	t.crossed = append(t.crossed, here)
+	if here == t.target {
+		t.killed = true
 		t.victim.Kill()
 	}
-	return t.where != ""
+	return t.killed
 }
 
 func (t *tripwire) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
