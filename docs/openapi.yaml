@@ -159,7 +159,7 @@ paths:
               allOf:
                 - {$ref: "#/components/schemas/Target"}
                 - {$ref: "#/components/schemas/Decision"}
-            example: {id: http/order-17, version: v1x4k2c9qzt0b, state: succeeded, status: 201, body: {id: pay_9}, by: ana, note: in the ledger}
+            example: {id: http/order-17, version: v1x4k2c9qzt0b, state: succeeded, status: 201, body: {id: pay_9}, by: on-call, note: in the ledger}
       responses:
         "200": {$ref: "#/components/responses/Key"}
         "400": {$ref: "#/components/responses/Invalid"}

@@ -118,11 +118,11 @@ func TestKeysOnEveryStore(t *testing.T) {
 			if listed.Key != "order-17" || listed.Route != "POST /pay" || listed.RequestID != "req-1" || listed.LastStatus != 500 || listed.Attempts != 1 || listed.UnknownSince.IsZero() {
 				t.Errorf("listed %+v", listed)
 			}
-			r.keys(`{"id":"pay_9"}`, keysWords("resolve order-17 --as succeeded --status 201 -H Location:/pay/9 --body-file - --by ana --note ledger --version "+listed.Version), 0, "is now succeeded")
+			r.keys(`{"id":"pay_9"}`, keysWords("resolve order-17 --as succeeded --status 201 -H Location:/pay/9 --body-file - --by on-call --note ledger --version "+listed.Version), 0, "is now succeeded")
 			if w := r.post("/pay", "order-17"); w.Code != http.StatusCreated || w.Body.String() != `{"id":"pay_9"}` || w.Header().Get("Location") != "/pay/9" {
 				t.Errorf("the retry got %d %v %s", w.Code, w.Header(), w.Body)
 			}
-			r.keys("", keysWords("show order-17"), 0, "by ana: ledger", "HTTP 201", `{"id":"pay_9"}`)
+			r.keys("", keysWords("show order-17"), 0, "by on-call: ledger", "HTTP 201", `{"id":"pay_9"}`)
 		})
 	}
 }

@@ -17,7 +17,7 @@ import (
 func (p tab) decide(state string) {
 	p.click("input[value=" + state + "]")
 	p.fill("[name=note]", "Found in the ledger")
-	p.fill("[name=by]", "ana")
+	p.fill("[name=by]", "on-call")
 }
 
 func TestAnUnknownKeyIsFoundAndResolved(t *testing.T) {
@@ -50,7 +50,7 @@ func TestAnUnknownKeyIsFoundAndResolved(t *testing.T) {
 	p.shoot("console")
 	p.click("#resolve button")
 	p.see("#state", "succeeded")
-	p.see(".timeline", "by ana (127.0.0.1)")
+	p.see(".timeline", "by on-call (127.0.0.1)")
 	p.see("#headline", "2 unknown keys")
 	p.shoot("resolved")
 

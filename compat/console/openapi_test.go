@@ -129,7 +129,7 @@ func TestRealAnswersMatchTheOpenAPIFile(t *testing.T) {
 	c.check("GET /_onceward/keys/late", "", 404)
 	c.check("POST /_onceward/keys/late/void", "", 200)
 
-	c.resolve("http/a", `"state": "succeeded", "status": 201, "headers": {"X-A": "1", "X-B": ["2"]}, "body": {"id": 9}, "by": "ana", "note": "n"`, 200)
+	c.resolve("http/a", `"state": "succeeded", "status": 201, "headers": {"X-A": "1", "X-B": ["2"]}, "body": {"id": 9}, "by": "on-call", "note": "n"`, 200)
 	c.resolve("http/a", `"state": "absent"`, 409)
 	c.resolve("http/b", `"state": "rejected", "status": 200`, 400)
 	c.resolve("http/b", `"state": "rejected"`, 200)

@@ -20,12 +20,12 @@ func ExampleWithMaxKeys() {
 	}
 	ctx := context.Background()
 
-	fmt.Println(greet.Do(ctx, idem.NewKey("first"), "Ada"))
-	_, err := greet.Do(ctx, idem.NewKey("second"), "Grace")
+	fmt.Println(greet.Do(ctx, idem.NewKey("first"), "world"))
+	_, err := greet.Do(ctx, idem.NewKey("second"), "again")
 	fmt.Println(outcome.Of(err), errors.Is(err, memstore.ErrFull))
-	fmt.Println(greet.Do(ctx, idem.NewKey("first"), "Ada"))
+	fmt.Println(greet.Do(ctx, idem.NewKey("first"), "world"))
 	// Output:
-	// hello, Ada <nil>
+	// hello, world <nil>
 	// failed true
-	// hello, Ada <nil>
+	// hello, world <nil>
 }

@@ -84,7 +84,7 @@ func (r *rig) checkAll(file string, saved time.Time) ([]Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.CheckAll(r.t.Context(), Batch{Rows: rows, By: "ana", Saved: saved})
+	return r.CheckAll(r.t.Context(), Batch{Rows: rows, By: "on-call", Saved: saved})
 }
 
 // run checks and applies a file, and sums up what became of its rows.

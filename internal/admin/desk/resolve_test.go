@@ -30,11 +30,11 @@ func TestTheNextRetryGetsWhatWasResolved(t *testing.T) {
 			r := newRig(t)
 			r.lose("order/17 %")
 			r.status = http.StatusAccepted
-			test.decision.Key, test.decision.By, test.decision.Note = `"order/17 %"`, "ana", "in the ledger"
+			test.decision.Key, test.decision.By, test.decision.Note = `"order/17 %"`, "on-call", "in the ledger"
 			r.resolve(test.decision)
 
 			history := r.get(Ref{Key: "order/17 %"}).History
-			if last := history[len(history)-1]; last.By != "ana" || last.Note != "in the ledger" || time.Since(last.Time).Abs() > time.Hour {
+			if last := history[len(history)-1]; last.By != "on-call" || last.Note != "in the ledger" || time.Since(last.Time).Abs() > time.Hour {
 				t.Errorf("the timeline ends with %+v", last)
 			}
 			w := r.pay("order/17 %")
@@ -204,7 +204,7 @@ func TestVoid(t *testing.T) {
 	r.lose("lost")
 	r.post("/tenant", "scoped", "acme")
 	void := func(ref Ref) error {
-		_, err := r.Void(t.Context(), Decision{Ref: ref, By: "ana"})
+		_, err := r.Void(t.Context(), Decision{Ref: ref, By: "on-call"})
 		return err
 	}
 	if err := errors.Join(void(Ref{Key: "late"}), void(Ref{Key: "late"})); err != nil {
