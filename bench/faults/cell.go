@@ -82,6 +82,7 @@ func (s *system) conclude(c *clients, keys uint32) (res result, err error) {
 	if err := os.WriteFile(calmFile(s.Dir), nil, 0o600); err != nil {
 		return res, err
 	}
+	s.reviveStore()
 	if err := s.awaitListening(); err != nil {
 		return res, err
 	}

@@ -4,7 +4,7 @@
 // injects faults, and checks what the clients were told against the upstreams' own ledger.
 //
 //	go -C bench run ./faults                 every store, for about half a minute
-//	go -C bench run ./faults -keys 1000000   the long run
+//	go -C bench run ./faults -keys 1000000   a long run
 //	go -C bench run ./faults -peers          beside plain retries and Fiber's middleware
 //	go -C bench run ./faults -planted        with faults planted in the rules
 //
@@ -24,6 +24,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
@@ -85,11 +86,10 @@ func runStores(ctx context.Context, base spec, stores []string, keys int) (err e
 		specs = append(specs, base.on(strings.TrimSpace(store)))
 	}
 	results, err := runCells(ctx, specs, quota{total: keys}, os.Stderr)
-	if err != nil {
-		return err
+	if results = slices.DeleteFunc(results, func(r result) bool { return r.Name == "" }); len(results) > 0 { // those that finished
+		printResults(os.Stdout, append(results, sum(results)))
 	}
-	printResults(os.Stdout, append(results, sum(results)))
-	return broken(results...)
+	return errors.Join(err, broken(results...))
 }
 
 // runPeers gives each system the same work, at an upstream that does not deduplicate.

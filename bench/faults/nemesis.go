@@ -132,16 +132,20 @@ func (s *system) fillDisk(_ int, lasts time.Duration) bool {
 	}
 	time.Sleep(lasts)
 	s.disk.makeRoom()
+	s.reviveStore()
+	return true
+}
+
+// reviveStore follows a full disk. Redis exits when it cannot write its log, and the others may.
+func (s *system) reviveStore() {
 	if s.server == nil {
-		return true
+		return
 	}
-	// Redis exits when it cannot write its log, and PostgreSQL may.
 	if store, err := s.openStore(); err != nil {
 		s.server.Restart()
 	} else {
 		_ = store.Close()
 	}
-	return true
 }
 
 // limitFiles stands in for a full disk under SQLite, where none can be mounted.

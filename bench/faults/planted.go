@@ -29,8 +29,8 @@ type plant struct {
 var plants = []plant{
 	{
 		"a lapsed lease runs again", atMostOnce,
-		`lapsed := r.inDoubt(end, "the lease lapsed")`,
-		`if PLANTED { return &record{state: Absent, history: []change{{at: end}}} }; lapsed := r.inDoubt(end, "the lease lapsed")`,
+		`return m.kind == resuming`,
+		`return m.kind == resuming || PLANTED && !r.reported`,
 	},
 	{
 		"doubt does not stick", failureIsTrue,
