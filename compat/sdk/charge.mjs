@@ -3,10 +3,11 @@ import Stripe from 'stripe';
 
 const {hostname, port} = new URL(process.argv[2]);
 const stripe = new Stripe('sk_test_local', {host: hostname, port, protocol: 'http'});
+
+// The exits are explicit, since the socket of a response that was retried keeps Node.js running.
 try {
   const charge = await stripe.charges.create({amount: 2000, currency: 'usd'});
-  console.log(charge.id);
+  process.stdout.write(charge.id, () => process.exit(0));
 } catch (error) {
-  console.error(error.message);
-  process.exitCode = 1;
+  process.stderr.write(error.message, () => process.exit(1));
 }
