@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -54,7 +53,7 @@ func (u *upstream) setHealth(err error) {
 	switch was := u.unhealthy.Swap(err != nil); {
 	case err != nil && !was:
 		u.log.Warn("upstream is unhealthy", "error", err)
-		u.transport.CloseIdleConnections()
+		u.closeIdle()
 	case err == nil && was:
 		u.log.Info("upstream is healthy")
 	}
@@ -95,11 +94,7 @@ func (g *Gateway) ProbeUpstreams(ctx context.Context) []error {
 				results[i] = u.probe(ctx)
 				return
 			}
-			address := u.host
-			if _, _, err := net.SplitHostPort(address); err != nil {
-				address += ":" + u.scheme
-			}
-			conn, err := u.transport.NewClientConn(ctx, u.scheme, address)
+			conn, err := u.transport.NewClientConn(ctx, u.scheme, u.address())
 			if err == nil {
 				_ = conn.Close() // it carried nothing
 			}

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -74,12 +75,23 @@ func TestKeysOutliveAKilledGateway(t *testing.T) {
 
 func TestDroppedReplyIsUnknownAndNotResent(t *testing.T) {
 	t.Parallel()
-	up := newService(t, func(w http.ResponseWriter, r *http.Request) {
+	handle := func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/drop" {
 			drop(w, r)
 		}
+	}
+	// A small write goes directly over plain HTTP, and through http.Transport over TLS.
+	t.Run("plain", func(t *testing.T) { dropReplies(t, newService(t, handle), "proxy: {idle_timeout: 1m}") })
+	t.Run("TLS", func(t *testing.T) {
+		up, id := unstartedService(t, handle), newIdentity(t, "service")
+		up.TLS = &tls.Config{Certificates: []tls.Certificate{id.Certificate}}
+		up.StartTLS()
+		dropReplies(t, up, fmt.Sprintf("proxy: {idle_timeout: 1m, tls: {ca: %q}}", id.certFile))
 	})
-	g := testbin.Gateway(t, "--upstream", up.URL, "--config", writeFile(t, "c.yaml", "proxy: {idle_timeout: 1m}"))
+}
+
+func dropReplies(t *testing.T, up *service, config string) {
+	g := testbin.Gateway(t, "--upstream", up.URL, "--config", writeFile(t, "c.yaml", config))
 	for i, c := range []struct{ method, keyHeader, body string }{
 		{"POST", "Idempotency-Key", payment},
 		{"POST", "Idempotency-Key", ""},
@@ -89,7 +101,7 @@ func TestDroppedReplyIsUnknownAndNotResent(t *testing.T) {
 		{"DELETE", "X-Not-A-Key", ""},
 	} {
 		before := len(up.deliveries())
-		get(g.URL+"/warm").want(t, 200, "")
+		post(g.URL+"/warm", "", payment).want(t, 200, "")
 		warm := up.last().RemoteAddr
 		write := func() reply { return send(c.method, g.URL+"/drop", "", c.body, c.keyHeader, fmt.Sprint("key-", i)) }
 		write().want(t, 502, "unknown")

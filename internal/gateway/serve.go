@@ -102,7 +102,7 @@ func (g *Gateway) close(server *http.Server, ln net.Listener) {
 	_ = server.Shutdown(flush)
 	_ = server.Close()
 	for _, u := range g.proxy.upstreams {
-		u.transport.CloseIdleConnections()
+		u.closeIdle()
 	}
 	g.log.Info("closed")
 }

@@ -22,7 +22,8 @@ type upstream struct {
 	ownHost           bool // it gets its own name as Host, not the client's
 
 	transport *http.Transport
-	sender    http.RoundTripper // transport, made to send a write once
+	direct    direct
+	sender    http.RoundTripper // one of those two, made to send a write once
 	metrics   *telemetry.Upstream
 	log       *slog.Logger
 
@@ -47,7 +48,13 @@ func newUpstream(g *Gateway, at config.Upstream, secure *tls.Config) *upstream {
 	if u.scheme == "h2c" {
 		u.scheme = "http"
 	}
-	u.sender = g.telemetry.Transport(outcomehttp.Once(u.transport))
+	u.sender = outcomehttp.Once(u.transport)
+	if at.Scheme == "http" && settings.IdleTimeout > 0 && canTellQuiet {
+		u.direct = direct{rest: u.sender, address: u.address(), keep: settings.IdleTimeout.Std()}
+		u.direct.dialer.Timeout = settings.ConnectTimeout.Std()
+		u.sender = &u.direct
+	}
+	u.sender = g.telemetry.Transport(u.sender)
 	if b := g.cfg.Breaker; b.Failures > 0 {
 		u.breaker = &retry.Breaker{Threshold: int(b.Failures), Cooldown: b.Cooldown.Std(), OnChange: u.breakerMoved}
 	}
@@ -70,11 +77,23 @@ func newTransport(settings config.Proxy, secure *tls.Config, h2c bool) *http.Tra
 		DisableCompression:    true,
 		DisableKeepAlives:     settings.IdleTimeout == 0,
 		IdleConnTimeout:       settings.IdleTimeout.Std(),
-		MaxIdleConnsPerHost:   4096,
+		MaxIdleConnsPerHost:   maxIdleConns,
 		ExpectContinueTimeout: time.Second,
 		// One dead HTTP/2 connection would otherwise swallow every request until TCP notices.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
 	}
+}
+
+func (u *upstream) address() string {
+	if _, _, err := net.SplitHostPort(u.host); err != nil {
+		return u.host + ":" + u.scheme
+	}
+	return u.host
+}
+
+func (u *upstream) closeIdle() {
+	u.transport.CloseIdleConnections()
+	u.direct.closeIdle(0)
 }
 
 // restsFor returns the time until u may take a request, without using up the breaker's probe.
