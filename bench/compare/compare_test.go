@@ -56,6 +56,21 @@ func TestEveryRow(t *testing.T) {
 	}
 }
 
+func TestEveryStudy(t *testing.T) {
+	if testing.Short() {
+		t.Skip("needs database servers")
+	}
+	var out bytes.Buffer
+	if err := run([]string{"-scale", "-keys", "1000", "-rounds", "1", "-time", "4ms"}, &out, io.Discard); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"| memory |", "| SQLite |", "| Redis, no", "| PostgreSQL |", "| MariaDB |", "the middleware, replies", "last expired |", "| Cluster of three"} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("want %q in:\n%s", want, &out)
+		}
+	}
+}
+
 func TestASideThatDoesNotDoItsJobFails(t *testing.T) {
 	l := new(lab)
 	idle := func(string) (*rig, error) {

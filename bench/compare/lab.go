@@ -24,10 +24,15 @@ func newLab(profiles string) (*lab, error) {
 	return &lab{dir: dir, profiles: profiles, servers: map[string]*testserver.Server{}}, err
 }
 
-func (l *lab) close() {
+func (l *lab) stopDatabases() {
 	for _, s := range l.servers {
 		s.Close()
 	}
+	clear(l.servers)
+}
+
+func (l *lab) close() {
+	l.stopDatabases()
 	_ = os.RemoveAll(l.dir) // it is temporary anyway
 }
 

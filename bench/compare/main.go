@@ -2,6 +2,7 @@
 // docs/performance.md. It needs Linux, redis-server, PostgreSQL, MariaDB or MySQL, and nginx.
 //
 //	go -C bench run ./compare -out ../docs
+//	go -C bench run ./compare -scale -out ../docs
 //	go -C bench run ./compare -rows '^gateway' -rounds 3 -profile /tmp/profiles
 package main
 
@@ -13,12 +14,14 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
 type settings struct {
 	rows     string
 	rounds   int
+	keys     int
 	duration time.Duration
 	out      string
 	profile  string
@@ -47,6 +50,8 @@ func run(args []string, stdout, progress io.Writer) error {
 	flags.DurationVar(&s.duration, "time", time.Second, "the length of one measurement, after a quarter as much warm-up")
 	flags.StringVar(&s.out, "out", "", "update performance.md and its plots in this `folder`")
 	flags.StringVar(&s.profile, "profile", "", "write each side's CPU and allocation profiles to this `folder`")
+	scale := flags.Bool("scale", false, "measure many keys, memory and Redis's costs, in place of the peers")
+	flags.IntVar(&s.keys, "keys", 1_000_000, "with -scale, how many keys are many")
 	list := flags.Bool("list", false, "print the names of the rows")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -59,6 +64,8 @@ func run(args []string, stdout, progress io.Writer) error {
 		return fmt.Errorf("unexpected argument %q: select rows with -rows", flags.Arg(0))
 	case s.rounds < 1 || s.duration <= 0:
 		return errors.New("-rounds and -time must be above zero")
+	case s.keys < 10:
+		return errors.New("-keys must be 10 or more")
 	}
 	lab, err := newLab(s.profile)
 	if err != nil {
@@ -66,15 +73,28 @@ func run(args []string, stdout, progress io.Writer) error {
 	}
 	defer lab.close()
 
-	rows := slices.DeleteFunc(lab.rows(), func(r row) bool { return !match.MatchString(r.name) })
-	if len(rows) == 0 {
-		return fmt.Errorf("no row matches %q: see -list", s.rows)
-	}
-	if *list {
-		for _, r := range rows {
-			fmt.Fprintf(stdout, "%-22s %s\n", r.name, r.title)
+	var names []string
+	skip := func(name string) bool {
+		if match.MatchString(name) {
+			names = append(names, name)
 		}
-		return nil
+		return !match.MatchString(name)
+	}
+	var rows []row
+	var studies []study
+	if *scale {
+		studies = slices.DeleteFunc(lab.studies(), func(st study) bool { return skip(st.name) })
+	} else {
+		rows = slices.DeleteFunc(lab.rows(), func(r row) bool { return skip(r.name) })
+	}
+	switch {
+	case len(names) == 0:
+		return fmt.Errorf("no row matches %q: see -list", s.rows)
+	case *list:
+		_, err := fmt.Fprintln(stdout, strings.Join(names, "\n"))
+		return err
+	case *scale:
+		return runStudies(studies, s, stdout, progress)
 	}
 	if err := measureRows(rows, s, progress); err != nil {
 		return err

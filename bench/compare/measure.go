@@ -54,12 +54,18 @@ func (s *side) measure(d time.Duration) (_ sample, err error) {
 	return r.measure(s.callers, d)
 }
 
-func (r *rig) measure(callers int, d time.Duration) (_ sample, err error) {
-	calls := make([]call, callers)
-	for i := range calls {
-		if calls[i], err = r.caller(); err != nil {
-			return sample{}, err
-		}
+func (r *rig) callers(n int) (calls []call, err error) {
+	calls = make([]call, n)
+	for i := 0; i < n && err == nil; i++ {
+		calls[i], err = r.caller()
+	}
+	return calls, err
+}
+
+func (r *rig) measure(callers int, d time.Duration) (sample, error) {
+	calls, err := r.callers(callers)
+	if err != nil {
+		return sample{}, err
 	}
 	runtime.GC() // what the side before left is not this one's to collect
 	if _, _, err := drive(calls, d/4); err != nil {

@@ -42,7 +42,11 @@ func (l *lab) postgresPool(schema string) (*pgxpool.Pool, *pgxstore.Store, *data
 		conn.Release()
 	}
 	store, err := pgxstore.New(ctx, pool, sqlstore.Options{Logger: warnings})
-	return pool, store, &database{store: store, close: func() error {
+	bulk := &bulkLoader{
+		driver: "pgx", dsn: server.DSN, randomID: "'" + createName + "/' || gen_random_uuid()", data: "$1::bytea",
+		afterwards: []string{"VACUUM ANALYZE onceward_records", "CHECKPOINT"},
+	}
+	return pool, store, &database{store: store, bulk: bulk, close: func() error {
 		defer pool.Close()
 		return store.Close()
 	}}, err

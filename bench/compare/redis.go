@@ -10,21 +10,18 @@ import (
 	"github.com/onceward/onceward/store/redisstore"
 )
 
-func (l *lab) redisClient(appendOnly string) (*redis.Client, error) {
-	// A rewrite of the log would land on one side or the other by chance.
-	server, err := l.database(testserver.KindRedis, "--appendonly", appendOnly, "--auto-aof-rewrite-percentage", "0")
-	if err != nil {
-		return nil, err
-	}
-	return redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: manyCallers}), nil
+// A rewrite of the log would land on one side or the other by chance.
+func redisArgs(appendOnly string) []string {
+	return []string{"--appendonly", appendOnly, "--auto-aof-rewrite-percentage", "0"}
 }
 
 func (l *lab) redis(appendOnly string) (*database, error) {
 	ctx := context.Background()
-	client, err := l.redisClient(appendOnly)
+	server, err := l.database(testserver.KindRedis, redisArgs(appendOnly)...)
 	if err != nil {
 		return nil, err
 	}
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: manyCallers})
 	if err := client.FlushAll(ctx).Err(); err != nil {
 		return nil, err
 	}

@@ -76,8 +76,14 @@ func span(ratios []float64) string {
 	return fmt.Sprintf("%.2f–%.2f", slices.Min(ratios), slices.Max(ratios))
 }
 
+func withRange(values []float64) string {
+	return fmt.Sprintf("%s (%s–%s)", figure(median(values)), figure(slices.Min(values)), greatest(values))
+}
+
+func greatest(values []float64) string { return figure(slices.Max(values)) }
+
 func sideTable(sides []*side) string {
-	lines := [][]string{{"side", "calls/s", "range", "p50 µs", "p99 µs", "allocations", "bytes", "own CPU µs", "all CPU µs"}}
+	lines := [][]string{{"side", "calls/s (range)", "p50 µs", "p99 µs", "allocations", "bytes", "own CPU µs", "all CPU µs"}}
 	for _, s := range sides {
 		mid := func(field func(sample) float64) string { return figure(median(column(s.samples, field))) }
 		rates := column(s.samples, func(m sample) float64 { return m.rate })
@@ -86,7 +92,7 @@ func sideTable(sides []*side) string {
 			allocs, bytes = "", ""
 		}
 		lines = append(lines, []string{
-			s.name, figure(median(rates)), figure(slices.Min(rates)) + "–" + figure(slices.Max(rates)),
+			s.name, withRange(rates),
 			mid(func(m sample) float64 { return m.p50 }), mid(func(m sample) float64 { return m.p99 }), allocs, bytes,
 			mid(func(m sample) float64 { return m.ownCPU }), mid(func(m sample) float64 { return m.allCPU }),
 		})

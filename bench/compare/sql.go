@@ -30,7 +30,11 @@ func (l *lab) sqlite() (*database, error) {
 		return nil, err
 	}
 	setPool(plain, 1)
-	return sqlDatabase(ours, plain, sqlstore.SQLite, func() error { return errors.Join(ours.Close(), plain.Close(), os.RemoveAll(dir)) })
+	bulk := &bulkLoader{
+		driver: "sqlite", dsn: "file:" + filepath.Join(dir, "guard.db") + "?_pragma=busy_timeout(60000)&_pragma=cache_size(-500000)&_pragma=synchronous(OFF)",
+		randomID: "'" + createName + "/' || lower(hex(randomblob(18)))", data: "?", afterwards: []string{"PRAGMA wal_checkpoint(TRUNCATE)"},
+	}
+	return sqlDatabase(ours, plain, sqlstore.SQLite, bulk, func() error { return errors.Join(ours.Close(), plain.Close(), os.RemoveAll(dir)) })
 }
 
 func (l *lab) mysql() (*database, error) {
@@ -46,7 +50,8 @@ func (l *lab) mysql() (*database, error) {
 	if _, err := db.Exec("DROP TABLE IF EXISTS plain, onceward_records, onceward_records_schema"); err != nil {
 		return nil, err
 	}
-	return sqlDatabase(db, db, sqlstore.MySQL, db.Close)
+	bulk := &bulkLoader{driver: "mysql", dsn: server.DSN, randomID: "CONCAT('" + createName + "/', LEFT(SHA1(UUID()), 36))", data: "?"}
+	return sqlDatabase(db, db, sqlstore.MySQL, bulk, db.Close)
 }
 
 func setPool(db *sql.DB, n int) {
@@ -54,7 +59,7 @@ func setPool(db *sql.DB, n int) {
 	db.SetMaxIdleConns(n)
 }
 
-func sqlDatabase(ours, plain *sql.DB, dialect sqlstore.Dialect, closePools func() error) (*database, error) {
+func sqlDatabase(ours, plain *sql.DB, dialect sqlstore.Dialect, bulk *bulkLoader, closePools func() error) (*database, error) {
 	if _, err := plain.Exec("CREATE TABLE plain (id varchar(64) PRIMARY KEY, reply blob)"); err != nil {
 		return nil, err
 	}
@@ -68,7 +73,7 @@ func sqlDatabase(ours, plain *sql.DB, dialect sqlstore.Dialect, closePools func(
 	}
 	store, err := sqlstore.New(context.Background(), ours, dialect, sqlstore.Options{Logger: warnings})
 	return &database{
-		store: store, guarded: guardedCreate,
+		store: store, guarded: guardedCreate, bulk: bulk,
 		close: func() error { return errors.Join(store.Close(), closePools()) },
 		plain: byHand(
 			func(ctx context.Context, key string) (bool, error) { return wroteOne(claim.ExecContext(ctx, key)) },

@@ -11,7 +11,10 @@ import (
 	"github.com/onceward/onceward/idem"
 )
 
-const retention = 24 * time.Hour
+const (
+	retention  = 24 * time.Hour
+	createName = "create_order"
+)
 
 // A backend is a kind of store, with what one would write on it by hand.
 type backend struct {
@@ -39,11 +42,12 @@ type database struct {
 	store   idem.Store
 	plain   operation
 	guarded func(*idem.Guard) operation
+	bulk    *bulkLoader // for the SQL stores
 	close   func() error
 }
 
 func guardedCreate(g *idem.Guard) operation {
-	op := idem.Op[order, order]{Guard: g, Name: "create_order", Run: func(_ context.Context, o order) (order, error) { return create(o), nil }}
+	op := idem.Op[order, order]{Guard: g, Name: createName, Run: func(_ context.Context, o order) (order, error) { return create(o), nil }}
 	return func(ctx context.Context, key string, o order) (order, error) { return op.Do(ctx, idem.NewKey(key), o) }
 }
 
@@ -82,9 +86,9 @@ func (l *lab) inProcess(open func() (*database, error), a approach) opener {
 	}
 }
 
-func (db *database) rig(a approach, retention time.Duration) *rig {
+func (db *database) rig(a approach, keep time.Duration) *rig {
 	ctx := context.Background()
-	guard, do := idem.New(db.store, idem.Options{Retention: retention}), db.plain
+	guard, do := idem.New(db.store, idem.Options{Retention: keep}), db.plain
 	if a == useGuard {
 		do = db.guarded(guard)
 	}
@@ -101,7 +105,7 @@ func (db *database) rig(a approach, retention time.Duration) *rig {
 		usage: func() (usage, error) { return ownUsage(), nil },
 		close: func() error {
 			err := guard.Close(ctx)
-			if key := last.Load(); err == nil && a == useGuard && key != nil {
+			if key := last.Load(); err == nil && a == useGuard && keep == retention && key != nil {
 				err = db.replays(ctx, *key)
 			}
 			return err
