@@ -40,7 +40,7 @@ func (s *Store) migrate(ctx context.Context, apply bool) error {
 		return err
 	}
 	if !apply {
-		return fmt.Errorf("the schema of table %s is at version %d and this release needs %d: apply the script from sqlstore.Schema, or turn SkipMigrations off", s.table, have, want)
+		return fmt.Errorf("the schema of table %s is at version %d and this release needs %d: apply the script from sqlstore.Schema or `onceward schema`, or turn migrations on", s.table, have, want)
 	}
 	return s.dialect.exclusively(ctx, s, conn, func() error {
 		have, err := s.schemaVersion(ctx, conn)
