@@ -12,9 +12,9 @@ import (
 
 // Void closes a key that has no record, so that it never runs, even if its request arrives late. It
 // returns the key's record, whose State is [Void] unless the key had been used. A void is kept for
-// [Options.Retention].
-func (g *Guard) Void(ctx context.Context, name string, key Key, note Note) (Record, error) {
-	return g.void(ctx, name, key, 0, note)
+// [Options.Retention], or for atLeast if that is longer.
+func (g *Guard) Void(ctx context.Context, name string, key Key, atLeast time.Duration, note Note) (Record, error) {
+	return g.void(ctx, name, key, max(atLeast, g.opts.Retention), note)
 }
 
 func (g *Guard) void(ctx context.Context, name string, key Key, retention time.Duration, note Note) (Record, error) {

@@ -15,7 +15,7 @@ func newKeysVoidCommand(opts *keysOptions) *cobra.Command {
 		Use:   "void KEY",
 		Short: "Close a key that never ran, so that it never will",
 		Long: `Close a key that has no record, so that a request that arrives late is refused.
-The key stays void for 24 hours. If it has a record, nothing changes, and the
+The key stays void for 30 days. If it has a record, nothing changes, and the
 command fails and names the state.
 
 ` + keyHelp,

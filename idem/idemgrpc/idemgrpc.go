@@ -47,6 +47,7 @@ type Interceptor struct {
 	opts      Options
 	identity  identity
 	anonymous sync.Once
+	longest   time.Duration // of the methods' retentions: a void does not know its key's method
 }
 
 // New returns an Interceptor that keeps its records through guard.
@@ -61,7 +62,11 @@ func New(guard *idem.Guard, opts Options) (*Interceptor, error) {
 	opts.Methods, opts.Outcomes = maps.Clone(opts.Methods), maps.Clone(opts.Outcomes)
 	opts.Timeout = cmp.Or(opts.Timeout, time.Minute)
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	return &Interceptor{guard: guard, opts: opts, identity: id}, nil
+	var longest time.Duration
+	for _, m := range opts.Methods {
+		longest = max(longest, m.Retention)
+	}
+	return &Interceptor{guard: guard, opts: opts, identity: id, longest: longest}, nil
 }
 
 // Unary returns the interceptor for [grpc.ChainUnaryInterceptor]. Put it last: authentication and

@@ -66,7 +66,7 @@ func (i *Interceptor) keyState(ctx context.Context, key string, void bool) (idem
 	}
 	var record idem.Record
 	if void {
-		record, err = i.guard.Void(ctx, Name, who.key, idem.Note{By: "client"})
+		record, err = i.guard.Void(ctx, Name, who.key, i.longest, idem.Note{By: "client"})
 	} else {
 		record, err = i.guard.Status(ctx, Name, who.key)
 	}

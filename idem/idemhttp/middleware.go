@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/outcome"
@@ -25,7 +26,8 @@ type Middleware struct {
 	opts     Options  // with the defaults filled in
 	routes   []*route // the most specific first
 	fallback *route
-	strict   bool // some route requires a key or says where to find one
+	strict   bool          // some route requires a key or says where to find one
+	longest  time.Duration // of the routes' retentions: a voided key may be sent to any of them
 
 	inFlight  atomic.Int64
 	anonymous sync.Once
@@ -62,7 +64,7 @@ func New(guard *idem.Guard, opts Options) (*Middleware, error) {
 		if err != nil {
 			return nil, fmt.Errorf("idemhttp: route %q: %w", r.Match, err)
 		}
-		m.routes = append(m.routes, rt)
+		m.routes, m.longest = append(m.routes, rt), max(m.longest, rt.retention)
 		m.strict = m.strict || rt.requireKey || rt.key.kind != ""
 	}
 	slices.SortStableFunc(m.routes, func(a, b *route) int { return comparePatterns(a.pattern, b.pattern) })

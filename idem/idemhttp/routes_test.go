@@ -8,9 +8,11 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/idem/idemhttp"
+	"github.com/onceward/onceward/store/memstore"
 )
 
 func withRoutes(routes ...idemhttp.Route) setup {
@@ -208,4 +210,20 @@ func TestStatusRoutes(t *testing.T) {
 
 	off := newRig(t, setup{Options: idemhttp.Options{NoStatusRoutes: true}}, status(418))
 	off.do("POST /_onceward/keys/k/void", "").is("418")
+}
+
+func TestAVoidLastsAsLongAsAnyRouteRemembersKeys(t *testing.T) {
+	t.Parallel()
+	guard := idem.New(memstore.New(), idem.Options{Retention: time.Hour})
+	once, err := idemhttp.New(guard, idemhttp.Options{Routes: []idemhttp.Route{
+		{Match: "POST /a", Retention: 72 * time.Hour}, {Match: "POST /b", Retention: time.Minute},
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	once.Wrap(http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/_onceward/keys/k/void", nil))
+	rec, err := guard.Status(t.Context(), idemhttp.Name, idem.NewKey("k"))
+	if kept := rec.Expires.Sub(rec.Updated); err != nil || rec.State != idem.Void || kept != 72*time.Hour {
+		t.Fatalf("%s for %v, %v", rec.State, kept, err)
+	}
 }

@@ -48,7 +48,7 @@ func (m *Middleware) serveStatus(w http.ResponseWriter, r *http.Request) {
 
 	var record idem.Record
 	if id := RecordKey(scope, rt.namespace(), key); void {
-		record, err = m.guard.Void(r.Context(), Name, id, idem.Note{By: "client"})
+		record, err = m.guard.Void(r.Context(), Name, id, m.longest, idem.Note{By: "client"})
 	} else {
 		record, err = m.guard.Status(r.Context(), Name, id)
 	}

@@ -111,7 +111,7 @@ func TestTxOpReusesExpiredAndVoidsAbsentKeys(t *testing.T) {
 			check(t, err)
 			return op.runs.Load() == 3
 		})
-		_, err := op.node.guard.Void(t.Context(), "transfer", idem.NewKey("late"), idem.Note{})
+		_, err := op.node.guard.Void(t.Context(), "transfer", idem.NewKey("late"), 0, idem.Note{})
 		check(t, err)
 		if _, err := op.do(t.Context(), "late", 1); !errors.Is(err, idem.ErrVoid) {
 			t.Errorf("a void key got %v", err)

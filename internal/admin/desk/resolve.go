@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/outcome"
@@ -164,6 +165,9 @@ func (d Desk) apply(ctx context.Context, r idem.Resolution, id string) (idem.Rec
 	return record, nil
 }
 
+// voidLife outlasts any usual retention, which the desk cannot know. Operators' voids are few.
+const voidLife = 30 * 24 * time.Hour
+
 // Void closes a key that has no record, so that it can never run. A key that is void already is no
 // error. Only the decision's Ref, By and Note are read.
 //
@@ -188,7 +192,7 @@ func (d Desk) Void(ctx context.Context, decision Decision) (Key, error) {
 				quote(decision.Key), idsOf(found), Printable(record.ID))
 		}
 		id := record.ID
-		if record, err = d.Guard.Void(ctx, record.Name, record.Key, note); err != nil {
+		if record, err = d.Guard.Void(ctx, record.Name, record.Key, voidLife, note); err != nil {
 			return Key{}, fmt.Errorf("%s may or may not have been voided, so try again: %w", quote(id), err)
 		}
 	}
