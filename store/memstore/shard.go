@@ -57,6 +57,10 @@ func (sh *shard) add(hash uint32) int32 {
 		sh.heads, sh.open = map[uint32]int32{}, map[int32]struct{}{}
 	}
 	i := int32(len(sh.slots))
+	if n := len(sh.slots); n == cap(sh.slots) {
+		// append would leave up to half of the array spare, which every key pays for.
+		sh.slots = append(make([]slot, 0, n+n/8+4), sh.slots...)
+	}
 	sh.slots = append(sh.slots, slot{written: sh.floor, next: sh.head(hash), queued: none})
 	sh.heads[hash] = i
 	return i

@@ -14,10 +14,18 @@ type postgresBatch struct {
 }
 
 func (b *postgresBatch) grow(calls []*call) {
-	size := 0
+	size, ids := 0, 0
 	for _, c := range calls {
-		size += len(c.write.Data)
+		size, ids = size+len(c.write.Data), ids+len(`,""`)+len(c.id)
 	}
+	const widest = len(",9223372036854775807")
+	short := [...]*arrayLiteral{&b.olds, &b.versions, &b.states, &b.ttls, &b.starts, &b.sizes}
+	each := widest * len(calls)
+	room := make([]byte, len(short)*each+ids)
+	for _, a := range short {
+		*a, room = room[:0:each], room[each:]
+	}
+	b.ids = room[:0]
 	b.blob = make([]byte, 0, size)
 }
 
