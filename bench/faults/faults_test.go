@@ -22,7 +22,7 @@ func quick(t *testing.T) spec {
 		t.Skip("needs Redis, PostgreSQL and MySQL")
 	}
 	s := defaultSpec()
-	s.Seed, s.Clients, s.Rate, s.Gap, s.Binary = 1, 12, 4, 400*time.Millisecond, testbin.Path(t)
+	s.Seed, s.Clients, s.Rate, s.Gap, s.Binary = 1, 48, 4, 400*time.Millisecond, testbin.Path(t)
 	return s
 }
 
@@ -63,7 +63,7 @@ func TestPromiseHoldsOnEveryStore(t *testing.T) {
 func wantCaught(t *testing.T, s spec, p property) {
 	t.Helper()
 	for range 10 {
-		if s.Seed++; run(t, 1000, s)[0].Broken[p] > 0 {
+		if s.Seed++; run(t, 500, s)[0].Broken[p] > 0 {
 			return
 		}
 	}
@@ -84,7 +84,7 @@ func TestPlantedFaultIsCaught(t *testing.T) {
 func TestPeersRunTwice(t *testing.T) {
 	t.Parallel()
 	for _, s := range peerSpecs(quick(t))[1:] {
-		s.Only = []string{"gateway: kill -9", "upstream: kill -9"}
+		s.Only, s.Clients, s.Rate = []string{"kill -9"}, 96, 8
 		wantCaught(t, s, atMostOnce)
 	}
 }

@@ -9,8 +9,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os/signal"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/gofiber/fiber/v3"
@@ -64,7 +66,18 @@ func serveFiber(r role) error {
 		c.Set("Location", resp.Header.Get("Location"))
 		return c.Status(resp.StatusCode).Send(body)
 	})
-	return app.Listen(r.Listen, fiber.ListenConfig{DisableStartupMessage: true})
+
+	// Like the gateway, it finishes its work on SIGTERM, for as long as a lease.
+	closing, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	failed := make(chan error, 1)
+	go func() { failed <- app.Listen(r.Listen, fiber.ListenConfig{DisableStartupMessage: true}) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-closing.Done():
+		return app.ShutdownWithTimeout(lease)
+	}
 }
 
 // redisStorage has the two methods that the middleware calls.

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -18,6 +17,8 @@ import (
 
 // plantVariable picks the fault in a binary from buildPlanted. The product knows nothing of it.
 const plantVariable = "ONCEWARD_FAULTS_PLANT"
+
+const noPlant = "nothing"
 
 // A plant is a mistake in idem/rules.go: where the text old stands, with PLANTED true while it is on.
 type plant struct {
@@ -98,9 +99,10 @@ func buildPlanted(dir string) (binary string, err error) {
 // planting returns a short, rough run with the named plant, or with none.
 func planting(base spec, name string) spec {
 	s := base.on("redis")
-	s.Name, s.Plant, s.Rate, s.Gap = "planted", name, 10*base.Rate, base.Gap/4
+	s.Name, s.Plant, s.Rate, s.Gap = "planted", name, 2, 750*time.Millisecond
+	s.Clients, s.Unlucky = 96, 0.25
 	s.Only = []string{"gateway: kill -9", "gateway: paused past the lease"}
-	if i := slices.IndexFunc(plants, func(p plant) bool { return p.name == name }); i >= 0 && plants[i].breaks == doubtEnds {
+	if name != noPlant { // some plants leave keys in doubt for good
 		s.Patience = 5 * time.Second
 	}
 	return s
@@ -116,7 +118,7 @@ func runPlanted(ctx context.Context, base spec, keys int) error {
 	if base.Binary, err = buildPlanted(dir); err != nil {
 		return err
 	}
-	specs := []spec{planting(base, "nothing")}
+	specs := []spec{planting(base, noPlant)}
 	for _, p := range plants {
 		specs = append(specs, planting(base, p.name))
 	}

@@ -82,7 +82,7 @@ func printResults(out io.Writer, results []result) {
 	for _, kind := range slices.Sorted(maps.Keys(all.Faults)) {
 		row("  "+kind, func(r result) int { return r.Faults[kind] })
 	}
-	row("keys that ended unknown", func(r result) int { return r.Unknown })
+	row("keys that ended in the state unknown", func(r result) int { return r.Unknown })
 	row("  and had not run", func(r result) int { return total(r.NotRun) })
 	for _, cause := range slices.Sorted(maps.Keys(all.NotRun)) {
 		row("    "+cause, func(r result) int { return r.NotRun[cause] })

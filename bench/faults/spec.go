@@ -30,6 +30,7 @@ type spec struct {
 	Seed                uint64
 	Clients             int
 	Rate                float64
+	Unlucky             float64 // the share of keys that meet mishaps, at a Rate of 1
 	Gap                 time.Duration
 	Only                []string      // parts of the names of the nemesis's faults, if not all
 	Patience            time.Duration // for definite answers once the faults stop
@@ -40,7 +41,7 @@ type spec struct {
 }
 
 func defaultSpec() spec {
-	return spec{System: systemOnceward, Clients: 48, Rate: 1, Gap: 3 * time.Second, Patience: 2 * time.Minute}
+	return spec{System: systemOnceward, Clients: 48, Rate: 1, Unlucky: 0.005, Gap: 3 * time.Second, Patience: 2 * time.Minute}
 }
 
 func (s spec) on(store string) spec {
@@ -87,7 +88,7 @@ const callers = 8
 func (s *spec) plan(op uint32) plan {
 	r := rand.New(rand.NewPCG(s.Seed, uint64(op)))
 	p := plan{
-		order: order{Op: op, Declined: r.IntN(32) == 0, Unlucky: r.Float64() < 0.005*s.Rate},
+		order: order{Op: op, Declined: r.IntN(32) == 0, Unlucky: r.Float64() < s.Unlucky*s.Rate},
 		route: s.Routes[r.IntN(len(s.Routes))], owner: uint8(r.IntN(callers)),
 		direct: r.IntN(2) == 0, audited: r.IntN(50) == 0,
 	}

@@ -30,11 +30,11 @@ import (
 func main() {
 	log.SetFlags(0)
 	span := flag.Duration("for", 4*time.Minute, "how long to run")
-	rate := flag.Int("rate", 500, "new keys a second")
+	rate := flag.Int("rate", 200, "the most new keys a second")
 	retention := flag.Duration("retention", 10*time.Second, "how long records are kept")
 	flag.Parse()
-	if *rate < 1 || *span < 8**retention {
-		log.Fatal("-rate must be positive, and -for at least 8 times -retention")
+	if *rate < 1 || *rate > 1e6 || *span < 8**retention {
+		log.Fatal("-rate must be from 1 to 1000000, and -for at least 8 times -retention")
 	}
 	if err := soak(*span, *rate, *retention); err != nil {
 		log.Fatal(err)
@@ -108,13 +108,17 @@ func (l *load) run(ctx context.Context, url string, rate int) {
 		}
 	}
 	var wg sync.WaitGroup
-	defer wg.Wait()
-	began := time.Now()
+	tick := time.NewTicker(time.Second / time.Duration(rate)) // which does not make up for a stall
+	defer tick.Stop()
 	for range clients {
 		wg.Go(func() {
-			for ctx.Err() == nil {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case <-tick.C:
+				}
 				n := l.keys.Add(1)
-				time.Sleep(time.Until(began.Add(time.Duration(n) * time.Second / time.Duration(rate))))
 				key := strconv.FormatInt(n, 10)
 				switch n % 10 {
 				case 0:
@@ -128,6 +132,7 @@ func (l *load) run(ctx context.Context, url string, rate int) {
 			}
 		})
 	}
+	wg.Wait()
 }
 
 type sample [4]float64
