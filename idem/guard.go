@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// NoWait, as [Options.Wait], refuses a duplicate in flight at once.
+// NoWait is the [Options.Wait] that refuses a duplicate in flight at once.
 const NoWait time.Duration = -1
 
 // Options configure a [Guard]. The zero value is ready for use.

@@ -55,7 +55,7 @@ func Resolve[In, Out any](after time.Duration, fn func(ctx context.Context, d Do
 // The work then runs again under a new one.
 var ErrRetired = errors.New("idem: no effect was found, and the downstream key is closed")
 
-// Forever, as the window of [Rerun], suits work that is harmless to repeat at any time.
+// Forever is the window of [Rerun] for work that is harmless to repeat at any time.
 const Forever time.Duration = math.MaxInt64
 
 // Rerun recovers by running again with the same [DownstreamKey], for up to within after the first

@@ -181,7 +181,7 @@ type directBody struct {
 
 func (b *directBody) Read(p []byte) (int, error) {
 	n, err := b.from.Read(p)
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // a wrapped EOF is a reply cut short
 		b.end(true)
 	} else if err != nil {
 		err = cmp.Or(context.Cause(b.ctx), err)
