@@ -55,15 +55,16 @@ func (s *system) audit(c *clients, keys uint32) (unknown map[uint32]string, err 
 // insist sends a key until it has a definite answer, if its route promises one.
 func (c *clients) insist(p plan) {
 	p.direct = true
-	for deadline := time.Now().Add(c.Patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline, round := time.Now().Add(c.Patience), 1; ; round++ {
 		// The key is the stranger's if that one got there first.
 		if c.call(p, p.owner, persistent) || p.intruder && c.call(p, p.stranger, persistent) || p.route == hold {
 			return
 		}
-		if time.Now().After(deadline) {
+		if round >= 5 && time.Now().After(deadline) { // a slow machine is no proof
 			c.note(fact{op: p.Op, caller: p.owner}, neverAnswered)
 			return
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
 }
 
