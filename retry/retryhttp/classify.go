@@ -91,7 +91,7 @@ func retryAfter(h http.Header, now time.Time) time.Duration {
 
 func parseDelay(text string, unit time.Duration) (time.Duration, bool) {
 	n, err := strconv.ParseFloat(text, 64)
-	if err != nil || n < 0 || math.IsNaN(n) {
+	if err != nil && !errors.Is(err, strconv.ErrRange) || n < 0 || math.IsNaN(n) {
 		return 0, false
 	}
 	if d := n * float64(unit); d < math.MaxInt64 {
