@@ -18,7 +18,7 @@ import (
 // The pool prepares each statement once on each connection.
 func (l *lab) postgresPool(schema string) (*pgxpool.Pool, *pgxstore.Store, *database, error) {
 	ctx := context.Background()
-	server, err := l.database(testserver.KindPostgres, "-c", "shared_buffers=3GB", "-c", "max_wal_size=8GB", "-c", "checkpoint_timeout=1h")
+	server, err := l.database(testserver.KindPostgres, "-c", "shared_buffers=3GB", "-c", "min_wal_size=2GB", "-c", "max_wal_size=8GB", "-c", "checkpoint_timeout=1h")
 	if err != nil {
 		return nil, nil, nil, err
 	}
@@ -27,6 +27,10 @@ func (l *lab) postgresPool(schema string) (*pgxpool.Pool, *pgxstore.Store, *data
 		return nil, nil, nil, err
 	}
 	if _, err := pool.Exec(ctx, "DROP SCHEMA public CASCADE; CREATE SCHEMA public; "+schema); err != nil {
+		return nil, nil, nil, err
+	}
+	// This lets the server reuse its log files, as one in service does, rather than stall to make more.
+	if _, err := pool.Exec(ctx, "CHECKPOINT"); err != nil {
 		return nil, nil, nil, err
 	}
 	// Starting a session costs PostgreSQL more than a warm-up would cover.
@@ -52,7 +56,7 @@ func (l *lab) postgresPool(schema string) (*pgxpool.Pool, *pgxstore.Store, *data
 	}}, err
 }
 
-const postgresConns = 32
+const postgresConns = manyCallers
 
 func (l *lab) postgres() (*database, error) {
 	pool, _, db, err := l.postgresPool(`CREATE TABLE plain (id text COLLATE "C" PRIMARY KEY, reply bytea)`)
