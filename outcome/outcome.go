@@ -15,6 +15,8 @@
 // and code that answers for a whole function reads its error through [Own].
 package outcome
 
+import "errors"
+
 // Outcome is what happened to a call.
 type Outcome uint8
 
@@ -80,6 +82,13 @@ func IsSettled(err error) bool { return read(err).kind == settled }
 
 // IsPending reports whether err is marked [Pending].
 func IsPending(err error) bool { return read(err).kind == pending }
+
+// IsMarked reports whether err, or any error that it wraps, has a mark. It tells a deliberate
+// [Uncertain] from an error that nobody has judged, which an adapter is free to mark.
+func IsMarked(err error) bool {
+	_, ok := errors.AsType[*marked](err)
+	return ok
+}
 
 // Relayed keeps the outcome of err and flags it as a report on one inner call, which says nothing
 // of what else the calling function did. Adapters, retry loops and idem.Op flag what they return.

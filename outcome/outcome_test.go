@@ -68,6 +68,24 @@ func TestReadingMarks(t *testing.T) {
 	}
 }
 
+func TestIsMarkedTellsDoubtFromSilence(t *testing.T) {
+	for name, c := range map[string]struct {
+		err  error
+		want bool
+	}{
+		"nil":              {nil, false},
+		"plain":            {errPlain, false},
+		"plain, relayed":   {Relayed(errPlain), false},
+		"uncertain":        {Uncertain(errPlain), true},
+		"wrapped":          {fmt.Errorf("a: %w", Rejected(errPlain)), true},
+		"second of a join": {errors.Join(errPlain, Uncertain(errPlain)), true},
+	} {
+		if got := IsMarked(c.err); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestMarksKeepTextIsAndAs(t *testing.T) {
 	cause := &fs.PathError{Op: "open", Path: "x", Err: fs.ErrNotExist}
 	for _, mark := range []func(error) error{NotApplied, Rejected, Settled, Uncertain, Pending, Relayed, Own, Adopt} {

@@ -3,7 +3,6 @@ package idemgrpc
 import (
 	"context"
 	"errors"
-	"reflect"
 	"sync"
 	"time"
 
@@ -96,7 +95,7 @@ func (c *call) run(ctx context.Context, _ []byte) (idem.Reply, error) {
 // mark gives a handler's error the mark that the Guard will record.
 func (c *call) mark(err error) error {
 	s, isStatus := err.(grpcwire.StatusError) //nolint:errorlint // a wrapped status is another call's
-	if !isStatus || hasMark(err) {
+	if !isStatus || outcome.IsMarked(err) {
 		return outcome.Own(err)
 	}
 	code := s.GRPCStatus().Code()
@@ -113,11 +112,6 @@ func (c *call) mark(err error) error {
 		return err
 	}
 }
-
-var markType = reflect.TypeOf(outcome.Uncertain(errors.ErrUnsupported))
-
-// hasMark tells an error marked Unknown from one that is Unknown for want of a mark.
-func hasMark(err error) bool { return errors.As(err, reflect.New(markType).Interface()) }
 
 func replayable(md metadata.MD) metadata.MD {
 	if _, ok := md["set-cookie"]; ok {

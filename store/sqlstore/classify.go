@@ -1,8 +1,6 @@
 package sqlstore
 
 import (
-	"reflect"
-
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
 )
@@ -23,7 +21,7 @@ import (
 //
 // An error that already carries a mark is returned as it is.
 func Classify(err error) error {
-	if sqlerr.Any(err, isMark) {
+	if outcome.IsMarked(err) {
 		return err
 	}
 	switch sqlerr.Of(err) {
@@ -35,8 +33,3 @@ func Classify(err error) error {
 		return outcome.Relayed(outcome.NotApplied(err))
 	}
 }
-
-var markType = reflect.TypeOf(outcome.Uncertain(errClosed))
-
-// isMark tells a deliberate Uncertain from no mark at all, which package outcome reads alike.
-func isMark(err error) bool { return reflect.TypeOf(err) == markType }

@@ -55,24 +55,16 @@ func Of(err error) Kind {
 
 // Restart reports whether anything in err says that its transaction lost a race and may start over.
 func Restart(err error) bool {
-	return Any(err, func(part error) bool {
-		k, _ := direct(part)
-		return k == Conflict
-	})
-}
-
-// Any reports whether match holds for err or for anything that it wraps.
-func Any(err error, match func(error) bool) bool {
 	if err == nil {
 		return false
 	}
-	if match(err) {
+	if k, _ := direct(err); k == Conflict {
 		return true
 	}
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		return slices.ContainsFunc(joined.Unwrap(), func(part error) bool { return Any(part, match) })
+		return slices.ContainsFunc(joined.Unwrap(), Restart)
 	}
-	return Any(errors.Unwrap(err), match)
+	return Restart(errors.Unwrap(err))
 }
 
 // direct classifies err if it is itself a driver's error.
