@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/onceward/onceward/idem/internal/lazy"
+	"github.com/onceward/onceward/internal/lazy"
 	"github.com/onceward/onceward/outcome"
 )
 

@@ -21,7 +21,7 @@ func (l *lab) redis(appendOnly string) (*database, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: manyCallers})
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: manyCallers, ContextTimeoutEnabled: true})
 	if err := client.FlushAll(ctx).Err(); err != nil {
 		return nil, err
 	}

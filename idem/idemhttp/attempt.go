@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 
 	"github.com/onceward/onceward/idem"
-	"github.com/onceward/onceward/idem/internal/lazy"
+	"github.com/onceward/onceward/internal/lazy"
 	"github.com/onceward/onceward/outcome"
 )
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/lazy"
 	"github.com/onceward/onceward/outcome"
 )
 
@@ -63,6 +64,9 @@ func (s *Store) run(calls ...*call) error {
 		q, err := s.queueFor(c)
 		if err != nil {
 			return outcome.NotApplied(err)
+		}
+		if len(calls) == 1 && s.obeysDeadlines && lazy.OnlyTimesOut(c.ctx) && q.sendIfIdle(c) {
+			return c.err
 		}
 		q.add(c)
 	}

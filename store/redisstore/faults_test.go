@@ -115,6 +115,42 @@ func TestClientThatNeverTimesOut(t *testing.T) {
 	}
 }
 
+// A lone call is sent by its own caller only where the client would let it go in time.
+func TestGuardGivesUpOnASilentServerWhateverTheClient(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t, testserver.Volatile())
+	for name, c := range map[string]struct {
+		obeysContext bool
+		readTimeout  time.Duration
+		cancelled    bool
+	}{
+		"obeys deadlines":           {obeysContext: true, readTimeout: -1},
+		"ignores its context":       {readTimeout: -1},
+		"sets no deadlines":         {obeysContext: true, readTimeout: -2},
+		"the caller leaves earlier": {obeysContext: true, readTimeout: -1, cancelled: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy := testnet.New(t, server.Addr)
+			opts := at(proxy.Addr)
+			opts.ContextTimeoutEnabled, opts.ReadTimeout = c.obeysContext, c.readTimeout
+			store := open(t, connect(t, opts), redisstore.Options{})
+			ctx, limit := context.Background(), 50*time.Millisecond
+			if c.cancelled {
+				var cancel func()
+				ctx, cancel = context.WithCancel(ctx)
+				defer time.AfterFunc(limit, cancel).Stop()
+				limit = time.Hour
+			}
+			proxy.Partition()
+			_, err := idem.New(store, idem.Options{StoreTimeout: limit}).Status(ctx, "op", idem.NewKey("k"))
+			if !errors.Is(err, idem.ErrStore) {
+				t.Errorf("got %v; want ErrStore", err)
+			}
+		})
+	}
+}
+
 func TestCrashKeepsRecordsButNotTheScript(t *testing.T) {
 	t.Parallel()
 	ctx, server := t.Context(), testserver.Redis(t)

@@ -56,6 +56,32 @@ func (q *queue) add(c *call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.calls = append(q.calls, c)
+	q.callSender()
+}
+
+// sendIfIdle sends c from its caller's goroutine if nothing else is under way. That spares a lone
+// call two changes of goroutine, each of which may have to wake a thread.
+func (q *queue) sendIfIdle(c *call) bool {
+	q.mu.Lock()
+	if q.busy > 0 {
+		q.mu.Unlock()
+		return false
+	}
+	q.busy++
+	q.mu.Unlock()
+	defer func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		if q.busy--; len(q.calls) > 0 {
+			q.callSender()
+		}
+	}()
+	q.store.exec(c.ctx, q.node, []*call{c})
+	return true
+}
+
+// callSender sees to it that the queued calls are sent. The caller holds mu.
+func (q *queue) callSender() {
 	switch {
 	case q.busy >= maxSenders:
 		q.watch()

@@ -49,6 +49,9 @@ type Store struct {
 	cluster *redis.ClusterClient // the same client, if it is one
 	opts    Options
 	keys    keyspace
+	// obeysDeadlines says that a call on the client returns by its context's deadline. A Cluster client
+	// may first wait for its slots, so it never counts.
+	obeysDeadlines bool
 
 	queues  sync.Map    // from a master's *redis.Client to its *queue
 	slotted atomic.Bool // whether one script's keys must share a slot
@@ -72,6 +75,8 @@ func New(ctx context.Context, client redis.UniversalClient, opts Options) (*Stor
 	s := &Store{client: client, opts: opts, keys: newKeyspace(opts.Prefix)}
 	switch c := client.(type) {
 	case *redis.Client:
+		o := c.Options() // a negative timeout here means that it sets no deadline on its sockets
+		s.obeysDeadlines = o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0
 	case *redis.ClusterClient:
 		s.cluster = c
 		s.slotted.Store(true)

@@ -24,6 +24,13 @@ func WithTimeout(parent context.Context, d time.Duration) *Context {
 	return &Context{parent: parent, deadline: time.Now().Add(d)}
 }
 
+// OnlyTimesOut reports whether nothing but its deadline can end ctx while its maker waits. Such a
+// wait needs no goroutine to watch it: a deadline on the socket will do.
+func OnlyTimesOut(ctx context.Context) bool {
+	c, ok := ctx.(*Context)
+	return ok && c.parent.Done() == nil
+}
+
 // Release ends the context and frees its timer.
 func (c *Context) Release() {
 	c.mu.Lock()
