@@ -17,30 +17,39 @@ import (
 	"github.com/onceward/onceward/store/memstore"
 )
 
-// bytesPerKey is the live heap that a key takes in the memory store, less its reply's body. The
-// allocator rounds each record up, so one size alone can be lucky or unlucky.
+// bytesPerKey is the live heap that a key takes in the memory store, less its stored reply. The
+// allocator rounds sizes up, so one size alone can be lucky or unlucky.
 func bytesPerKey(s settings) (lines [][]string, err error) {
+	// A stopped timer can keep a store alive for a while. Freed during the next case, it would count there.
+	var guards []*idem.Guard
+	defer func() { runtime.KeepAlive(guards) }()
 	for _, user := range []struct {
 		name string
 		on   func(*idem.Guard) (sizedCall, error)
 	}{{"an Op", opCalls}, {"the middleware", middlewareCalls}} {
 		for _, sizes := range [][2]int{{payloadSize, payloadSize}, {100, 2000}} {
 			guard, n := idem.New(memstore.New(), idem.Options{}), s.keys/10
+			guards = append(guards, guard)
 			call, err := user.on(guard)
-			before, bodies := liveHeap(), 0
+			before := liveHeap()
 			for i := 0; i < n && err == nil; i++ {
-				size := sizes[0] + rand.N(sizes[1]-sizes[0]+1)
-				bodies, err = bodies+size, call(size)
+				err = call(sizes[0] + rand.N(sizes[1]-sizes[0]+1))
 			}
 			if err != nil {
 				return nil, err
+			}
+			held := liveHeap() - before
+			for record, err := range guard.List(context.Background(), idem.Filter{}) {
+				if err != nil {
+					return nil, err
+				}
+				held -= float64(len(record.Reply.Data))
 			}
 			what := fmt.Sprintf("bytes a key beyond the reply, %s, replies of %d", user.name, sizes[0])
 			if sizes[1] != sizes[0] {
 				what += fmt.Sprint(" to ", sizes[1])
 			}
-			lines = append(lines, []string{what + " bytes", figure((liveHeap() - before - float64(bodies)) / float64(n))})
-			runtime.KeepAlive(guard)
+			lines = append(lines, []string{what + " bytes", figure(held / float64(n))})
 		}
 	}
 	return lines, nil

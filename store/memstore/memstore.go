@@ -105,7 +105,7 @@ func (s *Store) insert(id string, b blob, w idem.Write) (snap idem.Snapshot, ok 
 			return snap, false
 		}
 		i = sh.add(hash)
-		sh.write(i, b, w, now)
+		return sh.write(i, b, w, now), true
 	}
 	return sh.snapshot(i, now), true
 }
@@ -141,7 +141,7 @@ func (s *Store) Swap(ctx context.Context, id string, old idem.Version, w idem.Wr
 	sh, _, i, now := s.lock(id)
 	defer sh.Unlock()
 	if i != none && sh.slots[i].version == old {
-		sh.write(i, b, w, now)
+		return sh.write(i, b, w, now), nil
 	}
 	return sh.snapshot(i, now), nil
 }
@@ -177,7 +177,7 @@ func (s *Store) lock(id string) (sh *shard, hash uint32, i int32, now int64) {
 // prepare checks a write and copies it, outside any lock.
 func prepare(ctx context.Context, id string, w idem.Write) (blob, error) {
 	if err := ctx.Err(); err != nil {
-		return nil, outcome.NotApplied(err)
+		return blob{}, outcome.NotApplied(err)
 	}
 	b, err := newBlob(id, w)
 	return b, outcome.NotApplied(err)

@@ -12,7 +12,7 @@ import (
 
 const none = -1 // no slot
 
-// A slot is one entry. Its blob is the only pointer that a key costs the garbage collector.
+// A slot is one entry. Its blob has the only pointers that a key costs the garbage collector.
 type slot struct {
 	blob    blob
 	version idem.Version
@@ -66,7 +66,7 @@ func (sh *shard) add(hash uint32) int32 {
 	return i
 }
 
-func (sh *shard) write(i int32, b blob, w idem.Write, now int64) {
+func (sh *shard) write(i int32, b blob, w idem.Write, now int64) idem.Snapshot {
 	e := &sh.slots[i]
 	if b.open() {
 		sh.open[i] = struct{}{}
@@ -80,6 +80,7 @@ func (sh *shard) write(i int32, b blob, w idem.Write, now int64) {
 		sh.enqueue(i)
 		sh.store.sweepBy(e.expires, now)
 	}
+	return e.snapshot(w.Data, now)
 }
 
 func (sh *shard) remove(i int32) {
@@ -136,11 +137,14 @@ func (sh *shard) snapshot(i int32, now int64) idem.Snapshot {
 	if i == none {
 		return idem.Snapshot{Now: time.UnixMicro(now)}
 	}
-	e := &sh.slots[i]
+	return sh.slots[i].snapshot(sh.slots[i].blob.data(), now)
+}
+
+func (e *slot) snapshot(data []byte, now int64) idem.Snapshot {
 	snap := idem.Snapshot{
 		Version: e.version,
 		State:   e.blob.state(),
-		Data:    e.blob.data(),
+		Data:    data,
 		Written: time.UnixMicro(e.written),
 		Now:     time.UnixMicro(max(now, e.written)),
 	}
