@@ -12,6 +12,11 @@ import (
 // minPoolToKeep is the smallest limit on a pool that leaves room for the store to keep a connection.
 const minPoolToKeep = 4
 
+// SQLite's own waits for the lock grow to 100 ms, which would let a busy process starve this one. Keys
+// land all over their index, so the cache of 16 MiB holds more of it, and a checkpoint every 4,000
+// pages copies each of its pages fewer times.
+const keptWriterSettings = "PRAGMA busy_timeout = 0; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000"
+
 var sqlitePurge = `DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE expires <= ? LIMIT ` + strconv.Itoa(sweepBatch) + `)`
 
 // A sqliteWriter is a connection with its statements prepared. Once it has the write lock they have
@@ -59,8 +64,7 @@ func (e *sqliteEngine) begin(ctx context.Context) error {
 		}
 		e.writer = &sqliteWriter{store: e.store, conn: conn, prepared: map[string]*sql.Stmt{}, kept: e.poolHasRoom()}
 		if e.writer.kept {
-			// SQLite's own waits grow to 100 ms, which would let a busy process starve this one.
-			if _, err := conn.ExecContext(ctx, "PRAGMA busy_timeout = 0"); err != nil {
+			if _, err := conn.ExecContext(ctx, keptWriterSettings); err != nil {
 				e.dropWriter()
 				return err
 			}
