@@ -24,7 +24,7 @@ const (
 
 // direct sends a small write over plain HTTP/1 from the request's own goroutine. net/http still
 // formats the request and parses the reply, but its Transport would pass each through two more
-// goroutines, which is a fifth of the gateway's work. Every other request goes to rest.
+// goroutines. Every other request goes to rest.
 //
 // It never sends a request again. Its error is NotApplied only if it had no connection.
 type direct struct {

@@ -13,9 +13,8 @@ import (
 const minPoolToKeep = 4
 
 // SQLite's own waits for the lock grow to 100 ms, which would let a busy process starve this one. Keys
-// land all over their index, so the cache of 16 MiB holds more of it, and a checkpoint every 4,000
-// pages copies each of its pages fewer times.
-const keptWriterSettings = "PRAGMA busy_timeout = 0; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4000"
+// land all over their index, and a checkpoint every 4,000 pages, not 1,000, copies those less often.
+const keptWriterSettings = "PRAGMA busy_timeout = 0; PRAGMA wal_autocheckpoint = 4000"
 
 var sqlitePurge = `DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE expires <= ? LIMIT ` + strconv.Itoa(sweepBatch) + `)`
 
