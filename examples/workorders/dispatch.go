@@ -12,6 +12,7 @@ type Job struct {
 	ID, Title  string
 	Status     string // open or cancelled
 	Technician string // who is assigned, if anyone
+	Assignment string // its id
 }
 
 // An Assignment is one technician's hold on a job.

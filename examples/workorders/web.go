@@ -51,6 +51,7 @@ func (b board) handler() http.Handler {
 
 func (b board) claimJob(ctx context.Context, c Claim, _ *http.Request) (int, answer) {
 	won, err := b.claim.Call(ctx, idem.NewKey(c.Job), c)
+	err = b.complete(ctx, c.Job, &won, err)
 	held := answer{Holder: won.Value.Technician, Generation: won.Generation}
 	switch {
 	case err == nil && won.Replayed:
@@ -72,7 +73,7 @@ func (b board) releaseJob(ctx context.Context, c Claim, r *http.Request) (int, a
 		return http.StatusBadRequest, answer{Message: "Give the generation that came with your claim."}
 	}
 	held, err := b.claim.Status(ctx, idem.NewKey(c.Job))
-	switch {
+	switch err := b.complete(ctx, c.Job, &held, err); {
 	case err != nil:
 		return trouble(outcome.NotApplied(err))
 	case held.State != idem.Succeeded || held.Generation != generation:
@@ -85,6 +86,22 @@ func (b board) releaseJob(ctx context.Context, c Claim, r *http.Request) (int, a
 		return trouble(err)
 	}
 	return http.StatusOK, answer{Message: c.Job + " is back on the board."}
+}
+
+// complete asks the dispatch system for the assignment of a claim that an operator has resolved as
+// won without giving one. It returns what is left of err.
+func (b board) complete(ctx context.Context, id string, claim *idem.Result[Assignment], err error) error {
+	if claim.State != idem.Succeeded || claim.Value.ID != "" {
+		return err
+	}
+	job, readErr := b.dispatch.job(ctx, id)
+	if readErr != nil {
+		return outcome.Uncertain(readErr)
+	}
+	if claim.Value = (Assignment{job.Assignment, job.Technician}); errors.Is(err, idem.ErrNoResult) {
+		return nil
+	}
+	return err
 }
 
 // trouble keeps "no" apart from "not known yet".
@@ -108,7 +125,7 @@ func (b board) list(w http.ResponseWriter, r *http.Request) {
 	rows := make([]answer, len(jobs))
 	for i, job := range jobs {
 		held, statusErr := b.claim.Status(r.Context(), idem.NewKey(job.ID))
-		if err = statusErr; err != nil {
+		if err = b.complete(r.Context(), job.ID, &held, statusErr); err != nil {
 			break
 		}
 		rows[i] = answer{Job: job.ID, Title: job.Title, Status: job.Status, Holder: job.Technician}

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"os"
@@ -13,6 +14,8 @@ import (
 	"github.com/onceward/onceward/examples/internal/apptest"
 	"github.com/onceward/onceward/examples/internal/rest"
 	"github.com/onceward/onceward/examples/internal/standin"
+	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/storeurl"
 )
 
 func TestMain(m *testing.M) { apptest.Main(m, main) }
@@ -126,6 +129,35 @@ func TestLostReply(t *testing.T) {
 	w.LoseReply("POST /jobs/WO-1/unassign")
 	release(site, "WO-1", won).want(t, http.StatusAccepted, "still confirming")
 	release(site, "WO-1", won).want(t, http.StatusOK, "back on the board")
+	wantHistory(t, w, "WO-1", "assigned North van, unassigned North van")
+}
+
+func TestAClaimResolvedWithoutAResult(t *testing.T) {
+	t.Parallel()
+	w := apptest.NewWorld(t, "sqlite", standin.Dispatch)
+	site := w.Start(anyPort...).URL()
+	w.LoseReply("POST /jobs/WO-1/assign")
+	claim(site, "WO-1", "North van").want(t, http.StatusAccepted, "still confirming")
+
+	store, err := storeurl.Open(t.Context(), w.Store, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	operator, key := idem.New(store, idem.Options{}), idem.NewKey("WO-1")
+	record, err := operator.Status(t.Context(), "claim", key)
+	if err == nil {
+		_, err = operator.Resolve(t.Context(), idem.Resolution{Name: "claim", Key: key, Version: record.Version, State: idem.Succeeded})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	if rows, err := rest.Get[[]answer](t.Context(), rest.Client{URL: site}, "/jobs"); err != nil || rows[0].Holder != "North van" {
+		t.Errorf("the board shows %+v, %v", rows, err)
+	}
+	claim(site, "WO-1", "South van").want(t, http.StatusConflict, "North van got WO-1 first")
+	release(site, "WO-1", claim(site, "WO-1", "North van").want(t, http.StatusOK, "already yours")).want(t, http.StatusOK, "back on the board")
 	wantHistory(t, w, "WO-1", "assigned North van, unassigned North van")
 }
 
