@@ -15,17 +15,37 @@ import (
 // Ids are spread over buckets. A bucket's records share a Cluster slot with its index, a sorted
 // set of the keys of those that are running or unknown:
 //
-//	onceward:{a7}:ID     a record
-//	onceward:{a7}open    the index
-const buckets = 256
+//	onceward:{0a7}:ID     a record
+//	onceward:{0a7}open    the index
+const (
+	buckets      = 256
+	clusterSlots = 16384
+)
 
 type keyspace struct{ record, index [buckets]string }
 
+// newKeyspace gives bucket b the first tag whose slot lies in the b-th part of the slots, so that
+// masters with equal ranges of slots get equal shares.
 func newKeyspace(prefix string) (k keyspace) {
-	for b := range buckets {
-		k.record[b], k.index[b] = fmt.Sprintf("%s{%02x}:", prefix, b), fmt.Sprintf("%s{%02x}open", prefix, b)
+	for n := range 1 << 12 {
+		tag := fmt.Sprintf("%03x", n)
+		if b := slotOf(tag) / (clusterSlots / buckets); k.record[b] == "" {
+			k.record[b], k.index[b] = prefix+"{"+tag+"}:", prefix+"{"+tag+"}open"
+		}
 	}
 	return k
+}
+
+// slotOf is Cluster's CRC-16, which go-redis does not export.
+func slotOf(tag string) int {
+	var crc uint16
+	for i := range len(tag) {
+		crc ^= uint16(tag[i]) << 8
+		for range 8 {
+			crc = crc<<1 ^ crc>>15*0x1021
+		}
+	}
+	return int(crc % clusterSlots)
 }
 
 func bucketOf(id string) int { return int(crc32.ChecksumIEEE([]byte(id)) % buckets) }

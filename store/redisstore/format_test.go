@@ -20,8 +20,8 @@ import (
 // A record as format 1 stores it: version 258, unknown, written in 2096, to live for an hour.
 const (
 	fixtureID    = "pay/k"
-	fixtureKey   = "onceward:{d6}:pay/k"
-	fixtureIndex = "onceward:{d6}open"
+	fixtureKey   = "onceward:{017}:pay/k"
+	fixtureIndex = "onceward:{017}open"
 	fixtureValue = "\x01" + "\x43\x2c\x6b\xf5\x26\x34\x00\x02" + "\x00\x00\x00\x00\x00\x00\x01\x02" + "u" + "\x41\xea\xd2\x74\x80\x00\x00\x00" + "data"
 )
 
@@ -111,6 +111,25 @@ func TestHiddenCluster(t *testing.T) {
 	client.ClusterAddSlotsRange(t.Context(), 0, 16383)
 	holds(t, 0)(eventually(t, func() (idem.Snapshot, error) { return idem.Snapshot{}, client.Set(t.Context(), "up", 1, 0).Err() }))
 	crowd(t, server)
+}
+
+func TestKeysAreSpreadEvenlyOverTheSlots(t *testing.T) {
+	t.Parallel()
+	ctx, client := t.Context(), connect(t, at(testserver.Redis(t, testserver.Volatile()).Addr))
+	store := open(t, client, redisstore.Options{})
+	for n := range 3000 {
+		holds(t, 1)(store.Insert(ctx, fmt.Sprint(n), claim(1)))
+	}
+	cluster := connect(t, at(testserver.Redis(t, testserver.Volatile(), testserver.Args("--cluster-enabled", "yes")).Addr))
+	var used [256]int
+	for _, index := range client.Keys(ctx, "*open").Val() {
+		used[cluster.ClusterKeySlot(ctx, index).Val()/64]++
+	}
+	for part, n := range used {
+		if n != 1 {
+			t.Errorf("the 64 slots from %d hold %d buckets; want 1", 64*part, n)
+		}
+	}
 }
 
 func TestListingOpenKeysReadsOnlyThose(t *testing.T) {

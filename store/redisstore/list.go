@@ -128,7 +128,7 @@ func (s *Store) scan(ctx context.Context, q idem.Query) (page idPage, _ error) {
 	if began != epoch {
 		node, cursor = 0, 0
 	}
-	pattern := globEscaper.Replace(s.opts.Prefix) + "{??}:" + globEscaper.Replace(q.Prefix) + "*"
+	pattern := globEscaper.Replace(s.opts.Prefix) + "{???}:" + globEscaper.Replace(q.Prefix) + "*"
 	for n := 0; node < uint32(len(masters)); n++ {
 		if n == maxScans || len(page.ids) >= q.Limit {
 			page.next = fmt.Sprintf("%d.%d.%d", epoch, node, cursor)
