@@ -29,6 +29,7 @@ type dialect struct {
 	writers    int    // batches in flight at once; zero for no batching
 	direct     int32  // up to this many concurrent writes go straight from their callers
 	claimLocks bool   // a transaction's claim takes a write lock even on a replay, so a read comes first
+	sweepBatch int64
 
 	// migrations[i] takes the schema to version i+1. Each statement can be repeated, since MySQL
 	// cannot undo half a migration. One that has been released never changes.

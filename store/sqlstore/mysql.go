@@ -23,6 +23,7 @@ var mysqlDialect = dialect{
 	param:      questionMark,
 	openIndex:  "FORCE INDEX (by_state)",
 	claimLocks: true,
+	sweepBatch: serverSweepBatch,
 	migrations: [][]string{{
 		`CREATE TABLE IF NOT EXISTS {table} (
   id      VARBINARY(2048) NOT NULL PRIMARY KEY,
@@ -88,7 +89,7 @@ type mysqlEngine struct {
 func openMySQL(ctx context.Context, s *Store) (engine, error) {
 	e := &mysqlEngine{
 		db:    s.db,
-		due:   s.expand(fmt.Sprintf(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED`, sweepBatch)),
+		due:   s.expand(fmt.Sprintf(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED`, serverSweepBatch)),
 		purge: s.expand(`DELETE r FROM {table} r FORCE INDEX (PRIMARY) WHERE id IN `),
 	}
 	// There is no RETURNING, but LAST_INSERT_ID(x) sends x back with the reply. Assignments see the

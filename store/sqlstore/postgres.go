@@ -17,6 +17,7 @@ var postgresDialect = dialect{
 	param:      func(n int) string { return "$" + strconv.Itoa(n) },
 	writers:    2, // one batch runs while the other waits for the disk
 	direct:     2,
+	sweepBatch: serverSweepBatch,
 	migrations: postgresMigrations,
 	hasSchema:  `SELECT count(*) FROM pg_class WHERE relname = '{name}_schema' AND pg_table_is_visible(oid)`,
 	exclusively: func(ctx context.Context, s *Store, conn *sql.Conn, migrate func() error) error {
@@ -49,7 +50,7 @@ WHERE id = $1 AND version = $6 AND written < at AND (expires IS NULL OR expires 
 			get:     s.expand(`SELECT coalesce(version, 0), coalesce(state, ''), coalesce(written, 0), expires, data, {now} FROM (SELECT) one LEFT JOIN {table} ON id = $1`),
 			writeIn: s.expand(`SELECT * FROM {name}_write($1::text::text[], $2::text::bigint[], $3::text::bigint[], $4::text::text[], $5::text::bigint[], $6::text::int[], $7::text::int[], $8)`),
 			purge: s.expand(fmt.Sprintf(`DELETE FROM {table} WHERE ctid = ANY (ARRAY(
-SELECT ctid FROM {table} WHERE expires <= (SELECT {now}) ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED))`, sweepBatch)),
+SELECT ctid FROM {table} WHERE expires <= (SELECT {now}) ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED))`, serverSweepBatch)),
 		}, nil
 	},
 }

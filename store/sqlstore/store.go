@@ -55,7 +55,7 @@ type engine interface {
 	// write makes the calls' changes in one commit, and gives each call its result. Its error is
 	// marked NotApplied if nothing was committed.
 	write(ctx context.Context, calls []*call) error
-	// sweep removes up to sweepBatch expired rows, and says how many.
+	// sweep removes up to its dialect's sweepBatch of expired rows, and says how many.
 	sweep(ctx context.Context) (int64, error)
 	close()
 }

@@ -7,7 +7,10 @@ import (
 )
 
 const (
-	sweepBatch   = 256 // rows in one statement: few enough that writers do not notice
+	// Rows in one statement. On SQLite all writers wait for it. On a busy server it waits its turn
+	// among theirs, and must remove more in that turn than they all add.
+	sqliteSweepBatch, serverSweepBatch = 256, 1024
+
 	sweepEvery   = 2 * time.Second
 	sweepTimeout = 30 * time.Second
 )
@@ -31,7 +34,7 @@ func (s *Store) sweepForever() {
 			s.log.Warn("sqlstore: cannot remove expired rows; will keep trying", "table", s.table, "error", err)
 		}
 		failing = err != nil
-		if n == sweepBatch {
+		if n == s.dialect.sweepBatch {
 			// Leave the database to others for part of the time, yet delete faster than they insert.
 			timer.Reset(time.Since(began) / 2)
 		} else {
