@@ -3,6 +3,7 @@ package idem_test
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"time"
 
@@ -166,10 +167,13 @@ func TestClose(t *testing.T) {
 
 func TestLock(t *testing.T) {
 	inWorld(t, func(w *world) {
+		var mu sync.Mutex // a holder that has lost the lock overlaps the next
 		var fences []int64
 		hold := func(p *process, d time.Duration, err error) error {
 			return p.Lock(w.Context(), "op", key, func(_ context.Context, fence int64) error {
+				mu.Lock()
 				fences = append(fences, fence)
+				mu.Unlock()
 				time.Sleep(d)
 				return err
 			})

@@ -10,7 +10,7 @@ import (
 	"github.com/onceward/onceward/outcome"
 )
 
-var fullModel = flag.Bool("full", false, "model steps with three callers instead of two, which takes minutes")
+var fullModel = flag.Bool("full", false, "model steps with three callers instead of two, which takes a minute of CPU and 1.5 GiB")
 
 var (
 	resolveMode, rerunMode, resumeMode = mode{kind: resolving}, mode{rerunning, Forever}, mode{kind: resuming}
