@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/onceward/onceward/store/sqlstore/internal/table"
 )
@@ -85,8 +86,15 @@ func (p *statements) prepare(ctx context.Context, s *Store, query string) *sql.S
 	return stmt
 }
 
+// close does not wait long. Closing a statement waits for each connection that has prepared it, and
+// one of those may be stuck in somebody's call to a silent server.
 func (p *statements) close() {
-	for _, stmt := range p.all {
-		_ = stmt.Close()
-	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = bounded(ctx, func() error {
+		for _, stmt := range p.all {
+			_ = stmt.Close()
+		}
+		return nil
+	})
 }

@@ -72,8 +72,8 @@ func (s *Store) schemaVersion(ctx context.Context, conn *sql.Conn) (int, error) 
 	return version, nil
 }
 
-// transactionally runs migrate in the transaction that the given statements begin.
-func transactionally(ctx context.Context, conn *sql.Conn, migrate func() error, begin ...string) (err error) {
+// transactionally runs work in the transaction that the given statements begin.
+func transactionally(ctx context.Context, conn *sql.Conn, work func() error, begin ...string) (err error) {
 	defer func() {
 		if err != nil {
 			restore(conn, "ROLLBACK")
@@ -84,7 +84,7 @@ func transactionally(ctx context.Context, conn *sql.Conn, migrate func() error, 
 			return err
 		}
 	}
-	if err := migrate(); err != nil {
+	if err := work(); err != nil {
 		return err
 	}
 	_, err = conn.ExecContext(ctx, "COMMIT")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/outcome"
@@ -177,14 +178,29 @@ func (e *mysqlEngine) sweep(ctx context.Context) (n int64, err error) {
 }
 
 // sweepOnce skips rows that others hold. READ COMMITTED keeps it from locking the gaps in which new
-// rows land.
-func (e *mysqlEngine) sweepOnce(ctx context.Context) (int64, error) {
-	tx, err := e.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+// rows land. It has no sql.Tx, whose Commit and Rollback would wait on a silent connection for good.
+func (e *mysqlEngine) sweepOnce(ctx context.Context) (n int64, err error) {
+	// Until it ends, nobody can claim the keys that it is removing.
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	conn, err := e.db.Conn(ctx)
 	if err != nil {
 		return 0, err
 	}
-	defer tx.Rollback() //nolint:errcheck // nothing depends on a sweep
-	rows, err := tx.QueryContext(ctx, e.due)
+	defer conn.Close()
+	err = transactionally(ctx, conn, func() (err error) {
+		n, err = e.removeDue(ctx, conn)
+		return err
+	}, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "BEGIN")
+	if err != nil {
+		discard(conn) // the level may still be set for its next transaction
+		return 0, err
+	}
+	return n, nil
+}
+
+func (e *mysqlEngine) removeDue(ctx context.Context, conn *sql.Conn) (int64, error) {
+	rows, err := conn.QueryContext(ctx, e.due)
 	if err != nil {
 		return 0, err
 	}
@@ -200,9 +216,5 @@ func (e *mysqlEngine) sweepOnce(ctx context.Context) (int64, error) {
 	if err := rows.Err(); err != nil || len(ids) == 0 {
 		return 0, err
 	}
-	n, err := affected(tx.ExecContext(ctx, e.purge+"(?"+strings.Repeat(", ?", len(ids)-1)+")", ids...))
-	if err != nil {
-		return 0, err
-	}
-	return n, bounded(ctx, tx.Commit)
+	return affected(conn.ExecContext(ctx, e.purge+"(?"+strings.Repeat(", ?", len(ids)-1)+")", ids...))
 }

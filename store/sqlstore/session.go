@@ -144,8 +144,8 @@ func beginDetached(ctx context.Context, level sql.IsolationLevel, begin func(con
 	return tx, cancel, nil
 }
 
-// bounded returns when ctx ends even if end, a COMMIT or ROLLBACK, has not: those take no context,
-// and the MySQL driver waits on a dead connection for as long as TCP does.
+// bounded returns when ctx ends even if end has not. It is for calls that take no context, in which
+// the MySQL driver waits on a dead connection for as long as TCP does.
 func bounded(ctx context.Context, end func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- end() }()
