@@ -1,6 +1,7 @@
 package sqlstore_test
 
 import (
+	"bytes"
 	"context"
 	"testing"
 	"time"
@@ -18,7 +19,7 @@ func TestMySQLSweepLetsGoOfASilentConnection(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	proxy.Every(func(c testnet.Chunk) bool {
-		lost := testnet.ReplyTo("COMMIT")(c)
+		lost := c.Reply && bytes.HasSuffix(c.Request, []byte("COMMIT")) // and not READ COMMITTED
 		if lost {
 			cancel()
 		}
