@@ -27,7 +27,12 @@ var (
 		if err != nil {
 			return nil, err
 		}
-		l := launcher.New().Bin(path).Leakless(false).NoSandbox(os.Geteuid() == 0).
+		// The launcher's own folder may be another user's, and Chromium would then open the real profile.
+		profile, err := os.MkdirTemp("", "onceward-chromium-")
+		if err != nil {
+			return nil, err
+		}
+		l := launcher.New().Bin(path).UserDataDir(profile).Leakless(false).NoSandbox(os.Geteuid() == 0).
 			Set("disable-gpu").Set("disable-quic").Set("disable-component-update").Set("no-proxy-server").
 			Set("host-resolver-rules", "MAP "+reboundName+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 		url, err := l.Launch()

@@ -19,7 +19,12 @@ func Browser(t *testing.T) *rod.Browser {
 	if err != nil {
 		t.Fatalf("this test needs Chromium: %v", err)
 	}
-	chromium := launcher.New().Bin(path).Leakless(false).NoSandbox(os.Geteuid() == 0).
+	// The launcher's own folder may be another user's, and Chromium would then open the real profile.
+	profile, err := os.MkdirTemp("", "onceward-chromium-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	chromium := launcher.New().Bin(path).UserDataDir(profile).Leakless(false).NoSandbox(os.Geteuid() == 0).
 		Set("disable-gpu").Set("disable-quic").Set("disable-component-update").
 		// These only save time: no animation, and no hidden pages for the address bar.
 		Set("force-prefers-reduced-motion").
