@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,8 +21,8 @@ const (
 	MySQL    Dialect = "mysql"    // MySQL 8 or MariaDB 10.6 or later, with InnoDB
 )
 
-// A dialect describes one database. In its SQL, {table} is the quoted table, {name} the bare name
-// and {now} the present time in microseconds since 1970.
+// A dialect describes one database. In its SQL, {table} is the quoted table, {name} the bare name,
+// {now} the present time in microseconds since 1970, and {batch} its sweepBatch.
 type dialect struct {
 	quote      string
 	now        string
@@ -30,7 +31,7 @@ type dialect struct {
 	writers    int    // batches in flight at once; zero for no batching
 	direct     int32  // up to this many concurrent writes go straight from their callers
 	claimLocks bool   // a transaction's claim takes a write lock even on a replay, so a read comes first
-	sweepBatch int64
+	sweepBatch int64  // the most expired rows that one sweep removes
 
 	// migrations[i] takes the schema to version i+1. Each statement can be repeated, since MySQL
 	// cannot undo half a migration. One that has been released never changes.
@@ -59,7 +60,7 @@ func resolve(d Dialect, choice string) (*dialect, string, error) {
 }
 
 func (d *dialect) expand(query, name string) string {
-	return strings.NewReplacer("{table}", d.quote+name+d.quote, "{name}", name, "{now}", d.now).Replace(query)
+	return strings.NewReplacer("{table}", d.quote+name+d.quote, "{name}", name, "{now}", d.now, "{batch}", strconv.FormatInt(d.sweepBatch, 10)).Replace(query)
 }
 
 func (s *Store) expand(query string) string { return s.dialect.expand(query, s.table) }

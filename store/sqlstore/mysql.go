@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 	"time"
@@ -90,7 +89,7 @@ type mysqlEngine struct {
 func openMySQL(ctx context.Context, s *Store) (engine, error) {
 	e := &mysqlEngine{
 		db:    s.db,
-		due:   s.expand(fmt.Sprintf(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED`, serverSweepBatch)),
+		due:   s.expand(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT {batch} FOR UPDATE SKIP LOCKED`),
 		purge: s.expand(`DELETE r FROM {table} r FORCE INDEX (PRIMARY) WHERE id IN `),
 	}
 	// There is no RETURNING, but LAST_INSERT_ID(x) sends x back with the reply. Assignments see the

@@ -49,8 +49,8 @@ WHERE id = $1 AND version = $6 AND written < at AND (expires IS NULL OR expires 
 			claims:  table.NewPostgres(s.table),
 			get:     s.expand(`SELECT coalesce(version, 0), coalesce(state, ''), coalesce(written, 0), expires, data, {now} FROM (SELECT) one LEFT JOIN {table} ON id = $1`),
 			writeIn: s.expand(`SELECT * FROM {name}_write($1::text::text[], $2::text::bigint[], $3::text::bigint[], $4::text::text[], $5::text::bigint[], $6::text::int[], $7::text::int[], $8)`),
-			purge: s.expand(fmt.Sprintf(`DELETE FROM {table} WHERE ctid = ANY (ARRAY(
-SELECT ctid FROM {table} WHERE expires <= (SELECT {now}) ORDER BY expires LIMIT %d FOR UPDATE SKIP LOCKED))`, serverSweepBatch)),
+			purge: s.expand(`DELETE FROM {table} WHERE ctid = ANY (ARRAY(
+SELECT ctid FROM {table} WHERE expires <= (SELECT {now}) ORDER BY expires LIMIT {batch} FOR UPDATE SKIP LOCKED))`),
 		}, nil
 	},
 }

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
-	"strconv"
 	"time"
 
 	"github.com/onceward/onceward/outcome"
@@ -16,7 +15,7 @@ const minPoolToKeep = 4
 // land all over their index, and a checkpoint every 4,000 pages, not 1,000, copies those less often.
 const keptWriterSettings = "PRAGMA busy_timeout = 0; PRAGMA wal_autocheckpoint = 4000"
 
-var sqlitePurge = `DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE expires <= ? LIMIT ` + strconv.Itoa(sqliteSweepBatch) + `)`
+const sqlitePurge = `DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE expires <= ? LIMIT {batch})`
 
 // A sqliteWriter is a connection with its statements prepared. Once it has the write lock they have
 // nothing to wait for, so they take no context, which would cost a goroutine each.
