@@ -74,18 +74,20 @@ func run(args []string, stdout, progress io.Writer) error {
 	defer lab.close()
 
 	var names []string
-	skip := func(name string) bool {
-		if match.MatchString(name) {
-			names = append(names, name)
-		}
-		return !match.MatchString(name)
-	}
 	var rows []row
 	var studies []study
 	if *scale {
-		studies = slices.DeleteFunc(lab.studies(), func(st study) bool { return skip(st.name) })
+		for _, st := range lab.studies() {
+			if match.MatchString(st.name) {
+				studies, names = append(studies, st), append(names, st.name)
+			}
+		}
 	} else {
-		rows = slices.DeleteFunc(lab.rows(), func(r row) bool { return skip(r.name) })
+		for _, r := range lab.rows() {
+			if match.MatchString(r.name) {
+				rows, names = append(rows, r), append(names, r.name)
+			}
+		}
 	}
 	switch {
 	case len(names) == 0:
