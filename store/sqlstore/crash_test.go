@@ -256,10 +256,6 @@ func TestTransferSettlesALostCommit(t *testing.T) {
 			{"request lost in silence", false, testnet.Drop, 2},
 		} {
 			fired := proxy.Nth(1, func(c testnet.Chunk) bool { return d.commits(c, fault.reply) }, fault.action)
-			if fault.action == testnet.Drop {
-				// The proxy would swallow the hang-up too, and the server would keep the key.
-				defer time.AfterFunc(6*time.Second, proxy.CutAll).Stop()
-			}
 			total++
 			op.runs.Store(0)
 			wantOnce(t, d, op, fault.name, total)
