@@ -33,6 +33,9 @@ type dialect struct {
 	claimLocks bool   // a transaction's claim takes a write lock even on a replay, so a read comes first
 	sweepBatch int64  // the most expired rows that one sweep removes
 
+	rollsBack    bool // a statement that fails can end its transaction
+	manualCommit bool // in a transaction of the store's own, nothing commits by itself even then
+
 	// migrations[i] takes the schema to version i+1. Each statement can be repeated, since MySQL
 	// cannot undo half a migration. One that has been released never changes.
 	migrations [][]string

@@ -19,11 +19,13 @@ import (
 var mysqlDialect = dialect{
 	quote: "`",
 	// UNIX_TIMESTAMP(NOW(6)) goes through the session's time zone, and is ambiguous when clocks go back.
-	now:        `TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))`,
-	param:      questionMark,
-	openIndex:  "FORCE INDEX (by_state)",
-	claimLocks: true,
-	sweepBatch: serverSweepBatch,
+	now:          `TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))`,
+	param:        questionMark,
+	openIndex:    "FORCE INDEX (by_state)",
+	claimLocks:   true,
+	rollsBack:    true,
+	manualCommit: true,
+	sweepBatch:   serverSweepBatch,
 	migrations: [][]string{{
 		`CREATE TABLE IF NOT EXISTS {table} (
   id      VARBINARY(2048) NOT NULL PRIMARY KEY,
@@ -79,8 +81,8 @@ func checkMySQL(ctx context.Context, s *Store) error {
 
 type mysqlEngine struct {
 	statements
-	db         *sql.DB
-	due, purge string
+	db                 *sql.DB
+	anyDue, due, purge string
 
 	get, insert, swap, revive *sql.Stmt
 	reserve, getLocked        *sql.Stmt // for transactions
@@ -88,9 +90,10 @@ type mysqlEngine struct {
 
 func openMySQL(ctx context.Context, s *Store) (engine, error) {
 	e := &mysqlEngine{
-		db:    s.db,
-		due:   s.expand(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT {batch} FOR UPDATE SKIP LOCKED`),
-		purge: s.expand(`DELETE r FROM {table} r FORCE INDEX (PRIMARY) WHERE id IN `),
+		db:     s.db,
+		anyDue: s.expand(`SELECT EXISTS (SELECT 1 FROM {table} WHERE expires <= {now})`),
+		due:    s.expand(`SELECT id FROM {table} WHERE expires <= {now} ORDER BY expires LIMIT {batch} FOR UPDATE SKIP LOCKED`),
+		purge:  s.expand(`DELETE r FROM {table} r FORCE INDEX (PRIMARY) WHERE id IN `),
 	}
 	// There is no RETURNING, but LAST_INSERT_ID(x) sends x back with the reply. Assignments see the
 	// ones before them, so written comes last.
@@ -182,6 +185,10 @@ func (e *mysqlEngine) sweepOnce(ctx context.Context) (n int64, err error) {
 	// Until it ends, nobody can claim the keys that it is removing.
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
+	var due bool
+	if err := e.db.QueryRowContext(ctx, e.anyDue).Scan(&due); err != nil || !due {
+		return 0, err
+	}
 	conn, err := e.db.Conn(ctx)
 	if err != nil {
 		return 0, err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/outcome"
+	"github.com/onceward/onceward/store/sqlstore/internal/sqlerr"
 	"github.com/onceward/onceward/store/sqlstore/internal/table"
 	"github.com/onceward/onceward/store/sqlstore/internal/txn"
 )
@@ -38,11 +39,11 @@ type session struct {
 	tx   *sql.Tx
 	end  ender
 	open bool // there is something to undo
-	ran  bool
+	ran  bool // the work has had the transaction, and is not known to be undone
 
-	id      string
-	version idem.Version
-	held    table.Claim
+	id                string
+	claimed, recorded idem.Version // of the session's two writes to the key's row
+	held              table.Claim
 }
 
 func (s *session) exec(ctx context.Context, statement string) error {
@@ -51,7 +52,7 @@ func (s *session) exec(ctx context.Context, statement string) error {
 }
 
 func (s *session) Claim(ctx context.Context, id string, w idem.Write) (_ table.Claim, err error) {
-	s.id, s.version = id, w.Version
+	s.id, s.claimed = id, w.Version
 	if err := s.store.usable(ctx); err != nil {
 		return table.Claim{}, err
 	}
@@ -87,45 +88,71 @@ func (s *session) Context(ctx context.Context) context.Context {
 func (s *session) Finish(ctx context.Context, w idem.Write, undo bool) (at int64, err error) {
 	if undo {
 		err = s.exec(ctx, "ROLLBACK TO SAVEPOINT "+s.work)
+		s.ran = err != nil
 	}
 	if err == nil {
-		at, err = s.store.engine.record(ctx, s.tx, s.held, change{id: s.id, old: s.version, write: w})
+		at, err = s.store.engine.record(ctx, s.tx, s.held, change{id: s.id, old: s.claimed, write: w})
 	}
-	if err == nil && s.scope != "" {
-		err = s.exec(ctx, "RELEASE SAVEPOINT "+s.scope)
-	}
-	if err != nil || s.scope != "" {
+	if err != nil {
 		return at, outcome.NotApplied(err)
 	}
+	s.recorded = w.Version
+	if s.scope != "" {
+		return at, outcome.NotApplied(s.exec(ctx, "RELEASE SAVEPOINT "+s.scope))
+	}
 	s.open = false
-	return at, txn.CommitFailed(s.end(ctx, true))
+	if err = s.end(ctx, true); sqlerr.Of(err) == sqlerr.Refused {
+		// SQLite also refuses when the work has left it nothing to commit.
+		if stays, _ := s.committed(ctx); stays {
+			return at, txn.ErrEnded
+		}
+	}
+	return at, txn.CommitFailed(err)
 }
 
 func (s *session) Abort(ctx context.Context) error {
 	if !s.open {
 		return nil
 	}
-	var err error
+	var err error // of the return to a savepoint
 	if s.scope == "" {
-		err = s.end(ctx, false)
-	} else {
-		if err = s.exec(ctx, "ROLLBACK TO SAVEPOINT "+s.scope); err == nil {
-			_ = s.exec(ctx, "RELEASE SAVEPOINT "+s.scope)
-			return nil
+		if s.ran {
+			err = s.exec(ctx, "ROLLBACK TO SAVEPOINT "+s.work)
 		}
-		// The caller must not go on to commit half an operation.
-		err = bounded(ctx, s.tx.Rollback)
+		_ = s.end(ctx, false)
+	} else if err = s.exec(ctx, "ROLLBACK TO SAVEPOINT "+s.scope); err == nil {
+		_ = s.exec(ctx, "RELEASE SAVEPOINT "+s.scope)
+	} else {
+		_ = bounded(ctx, s.tx.Rollback) // the caller must not go on to commit half an operation
 	}
-	if !s.ran {
+	if err == nil || !s.ran {
 		return nil
 	}
-	// If the claim outlived the rollback then something committed it: the work itself, or a
+	return s.ended(ctx, err)
+}
+
+// ended judges a transaction that could not return to its savepoint because of err.
+func (s *session) ended(ctx context.Context, err error) error {
+	// If our write outlived the rollback then something committed it: the work itself, or a
 	// statement that MySQL cannot run in a transaction.
-	row, readErr := s.store.engine.read(ctx, s.id)
-	if readErr == nil && row.Version == int64(s.version) || readErr != nil && errors.Is(err, sql.ErrTxDone) {
+	stays, readErr := s.committed(ctx)
+	gone := sqlerr.Of(err) == sqlerr.Refused // the savepoint, and so the transaction that made it
+	switch d := s.store.dialect; {
+	case stays, readErr != nil && (gone || errors.Is(err, sql.ErrTxDone)):
 		return txn.ErrEnded
+	case !gone, d.manualCommit && s.scope == "":
+		return nil
+	case d.rollsBack: // after which each of the work's statements would commit by itself
+		return txn.ErrVanished
 	}
-	return nil
+	return txn.ErrEnded
+}
+
+// committed reports whether others can see one of the session's writes.
+func (s *session) committed(ctx context.Context) (bool, error) {
+	row, err := s.store.engine.read(ctx, s.id)
+	v := idem.Version(row.Version)
+	return err == nil && v != 0 && (v == s.claimed || v == s.recorded), err
 }
 
 // beginDetached calls begin with a context that follows ctx only until begin returns. database/sql

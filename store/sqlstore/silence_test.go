@@ -25,6 +25,10 @@ func TestMySQLSweepLetsGoOfASilentConnection(t *testing.T) {
 		}
 		return lost
 	}, testnet.Drop)
+	if _, err := sqlstore.Sweep(ctx, n.Store); err != nil {
+		t.Fatalf("with nothing due there is nothing to commit, but got %v", err)
+	}
+	d.exec("INSERT INTO onceward_records VALUES ('old', 1, 'succeeded', 1, 2, NULL)")
 	if _, err := sqlstore.Sweep(ctx, n.Store); err == nil {
 		t.Fatal("a sweep whose commit was not answered reports no error")
 	}

@@ -21,6 +21,7 @@ var sqliteDialect = dialect{
 	openIndex:  "INDEXED BY {name}_open",
 	writers:    1,
 	claimLocks: true,
+	rollsBack:  true,
 	sweepBatch: sqliteSweepBatch,
 	migrations: [][]string{{
 		`CREATE TABLE IF NOT EXISTS {table} (

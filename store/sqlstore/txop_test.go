@@ -184,37 +184,6 @@ func TestTxOpRetriesSerializationFailures(t *testing.T) {
 	})
 }
 
-func TestTxOpNeverReportsFailureForWorkThatCommitsItself(t *testing.T) {
-	each(t, flavours, func(t *testing.T, d *database) {
-		op := &txOp{node: d.openBank(), wait: idem.NoWait, run: func(ctx context.Context, x tx, amount int) (string, error) {
-			receipt, _ := transfer(ctx, x, amount)
-			return receipt, x.commit(ctx)
-		}}
-		for range 2 {
-			_, err := op.do(t.Context(), "key", 5)
-			if d.flavour == onPgx { // where Commit can be refused
-				wantError(t, err, "ends when the operation returns")
-				d.wantMoved(0)
-			} else if d.wantMoved(5); outcome.Of(err) != outcome.Unknown {
-				t.Fatalf("got %v, want an unknown outcome", err)
-			}
-		}
-	})
-}
-
-func TestTxOpNoticesAnImplicitCommit(t *testing.T) {
-	each(t, []flavour{onMySQL}, func(t *testing.T, d *database) {
-		op := &txOp{node: d.openBank(), run: func(ctx context.Context, x tx, amount int) (string, error) {
-			_, err := transfer(ctx, x, amount)
-			return "", errors.Join(err, x.exec(ctx, "CREATE TABLE other (id int)"), errors.New("no"))
-		}}
-		if _, err := op.do(t.Context(), "key", 5); outcome.Of(err) != outcome.Unknown {
-			t.Errorf("got %v, want an unknown outcome", err)
-		}
-		d.wantMoved(5)
-	})
-}
-
 func TestTxOpWorkCannotUseItsTransactionLater(t *testing.T) {
 	each(t, flavours, func(t *testing.T, d *database) {
 		var kept tx

@@ -64,18 +64,18 @@ func (s *joinedSession) Abort(ctx context.Context) error {
 		return nil
 	}
 	_, err := s.tx.Exec(ctx, "ROLLBACK TO SAVEPOINT "+s.scope+"; RELEASE SAVEPOINT "+s.scope)
-	switch {
-	case err == nil:
-	case s.ran && txEnded(err):
-		return txn.ErrEnded
-	default:
+	if err != nil {
 		_ = s.tx.Rollback(ctx) // the caller must not go on to commit half an operation
+	}
+	if s.ran && txEnded(err) {
+		return txn.ErrEnded
 	}
 	return nil
 }
 
-// txEnded reports whether err says that there is no transaction.
+// txEnded reports whether the error of a return to a savepoint says that its transaction is over:
+// there is none now, or another.
 func txEnded(err error) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return errors.Is(err, pgx.ErrTxClosed) || ok && pgErr.Code == "25P01"
+	return errors.Is(err, pgx.ErrTxClosed) || ok && (pgErr.Code == "25P01" || pgErr.Code == "3B001")
 }

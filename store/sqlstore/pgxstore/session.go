@@ -12,8 +12,8 @@ import (
 	"github.com/onceward/onceward/store/sqlstore/internal/txn"
 )
 
-// An ownSession is a transaction that the store begins and commits. Since the work cannot commit
-// it, the key is only locked at first, and its row is written once.
+// An ownSession is a transaction that the store begins and commits. Since the work is refused
+// Commit, the key is only locked at first, and its row is written once.
 type ownSession struct {
 	store     *Store
 	isolation pgx.TxIsoLevel
@@ -22,7 +22,7 @@ type ownSession struct {
 	tx      pgx.Tx
 	id      string
 	held    table.Claim
-	working bool // the work has the transaction, and nothing of ours has been sent since
+	working bool // the work has the transaction, and has been neither undone nor recorded
 }
 
 func (s *ownSession) Claim(ctx context.Context, id string, w idem.Write) (_ table.Claim, err error) {
@@ -85,13 +85,13 @@ func (s *ownSession) Finish(ctx context.Context, w idem.Write, undo bool) (at in
 	if ended(s.tx) {
 		return 0, txn.ErrEnded
 	}
-	s.working = false
 	if undo {
 		// Not in the batch: nothing can be prepared while the transaction is in error.
 		if _, err := s.tx.Exec(ctx, "ROLLBACK TO SAVEPOINT onceward"); err != nil {
 			return 0, outcome.NotApplied(err)
 		}
 	}
+	s.working = false
 	var batch pgx.Batch
 	query, args := s.store.sql.Finish(s.id, s.held, w)
 	batch.Queue(query, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&at) })
@@ -119,9 +119,13 @@ func (s *ownSession) Abort(ctx context.Context) error {
 	defer s.conn.Release() // the pool drops a connection that is still in a transaction
 	switch {
 	case s.tx == nil:
-	case s.working && ended(s.tx):
+	case s.working:
+		_, err := s.tx.Exec(ctx, "ROLLBACK TO SAVEPOINT onceward; ROLLBACK")
+		if txEnded(err) {
+			_ = s.tx.Rollback(ctx) // of any transaction that the work began
+			return txn.ErrEnded
+		}
 		_ = s.tx.Commit(over)
-		return txn.ErrEnded
 	default:
 		_ = s.tx.Rollback(ctx)
 	}

@@ -63,7 +63,7 @@ type TxOptions struct {
 
 // Transactor is [sqlstore.Store.Transactor] for pgx. The work gets its transaction from [Tx].
 func (s *Store) Transactor(opts TxOptions) idem.Transactor {
-	return txn.Runner{Wait: opts.Wait, Session: func() txn.Session {
+	return txn.Runner{Store: s, Wait: opts.Wait, Session: func() txn.Session {
 		return &ownSession{store: s, isolation: opts.Isolation}
 	}}
 }

@@ -2,6 +2,7 @@
 package sqlerr
 
 import (
+	"context"
 	"database/sql/driver"
 	"errors"
 	"reflect"
@@ -54,17 +55,25 @@ func Of(err error) Kind {
 }
 
 // Restart reports whether anything in err says that its transaction lost a race and may start over.
-func Restart(err error) bool {
+func Restart(err error) bool { return contains(err, func(k Kind) bool { return k == Conflict }) }
+
+// Failed reports whether anything in err is how a statement fails: a driver's error, or a context's.
+func Failed(err error) bool {
+	return contains(err, func(Kind) bool { return true }) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// contains reports whether err holds a driver's error of a wanted kind.
+func contains(err error, wanted func(Kind) bool) bool {
 	if err == nil {
 		return false
 	}
-	if k, _ := direct(err); k == Conflict {
+	if k, ok := direct(err); ok && wanted(k) {
 		return true
 	}
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
-		return slices.ContainsFunc(joined.Unwrap(), Restart)
+		return slices.ContainsFunc(joined.Unwrap(), func(part error) bool { return contains(part, wanted) })
 	}
-	return Restart(errors.Unwrap(err))
+	return contains(errors.Unwrap(err), wanted)
 }
 
 // direct classifies err if it is itself a driver's error.

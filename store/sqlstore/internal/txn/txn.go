@@ -25,6 +25,10 @@ const (
 // ErrEnded reports a transaction that ended under the work's feet, with effects that are not known.
 var ErrEnded = errors.New("the transaction was ended while the operation ran, so its writes may have been committed without a result; an operation must not commit, roll back or change the schema")
 
+// ErrVanished is ErrEnded on a database that rolls a transaction back when some statements fail. It
+// counts only if the work went on, which it did unless it returned such a failure.
+var ErrVanished = fmt.Errorf("%w, and must return the error of a statement that fails", ErrEnded)
+
 // CommitFailed marks the error of a COMMIT. Only the server's refusal counts as proof: drivers have
 // been wrong about "not sent", and the key's row can settle it.
 func CommitFailed(err error) error {
@@ -45,12 +49,13 @@ type Session interface {
 	// of the write. Its error is marked NotApplied unless the commit may have happened.
 	Finish(ctx context.Context, w idem.Write, undo bool) (int64, error)
 	// Abort undoes whatever was not committed. It is called exactly once, unless Finish succeeded.
-	// It fails only with ErrEnded: a transaction on a broken connection cannot commit.
+	// It fails only with ErrEnded or ErrVanished: a transaction on a broken connection cannot commit.
 	Abort(ctx context.Context) error
 }
 
 // A Runner is an idem.Transactor.
 type Runner struct {
+	Store   idem.Store // the same table, outside any session
 	Session func() Session
 	Wait    time.Duration
 	// Joined says that sessions are in the caller's transaction, which only the caller can restart.
@@ -99,7 +104,7 @@ func (r Runner) transact(ctx context.Context, id string, claim idem.Write, run f
 
 		var end idem.Ending
 		var row table.Row
-		end, row, last = attempt(ctx, s, id, table.Wrote(claim, c.At), run)
+		end, row, last = r.attempt(ctx, s, id, claim, c.At, run)
 		switch {
 		case last == nil:
 			return row.Snapshot(), nil
@@ -171,16 +176,21 @@ func (r Runner) acquire(ctx context.Context, id string, claim idem.Write, lost *
 var errBusy = errors.New("gave up waiting for another transaction; call again with the same key")
 
 // attempt runs the work and ends its session. Its error is marked NotApplied if nothing committed.
-func attempt(ctx context.Context, s Session, id string, claimed table.Row, run func(context.Context, idem.Snapshot) idem.Ending) (end idem.Ending, row table.Row, err error) {
+func (r Runner) attempt(ctx context.Context, s Session, id string, claim idem.Write, claimedAt int64, run func(context.Context, idem.Snapshot) idem.Ending) (end idem.Ending, row table.Row, err error) {
 	finished := false
 	defer func() { // also when run panics
 		if finished {
 			return
 		}
-		if ended := abort(ctx, s); ended != nil {
+		stopped := ctx.Err() != nil || sqlerr.Failed(cmp.Or(end.Err, err))
+		if ended := abort(ctx, s); ended != nil && (!stopped || !errors.Is(ended, ErrVanished)) {
 			err = errors.Join(ended, end.Err)
 		}
+		if errors.Is(err, ErrEnded) {
+			err = errors.Join(err, r.hold(ctx, id, claim))
+		}
 	}()
+	claimed := table.Wrote(claim, claimedAt)
 	end = run(s.Context(ctx), claimed.Snapshot())
 	switch {
 	case end.Action != idem.Commit && sqlerr.Restart(end.Err):
@@ -197,6 +207,17 @@ func attempt(ctx context.Context, s Session, id string, claimed table.Row, run f
 	at, err := s.Finish(step, end.Write, end.Action == idem.CommitRecord)
 	finished = err == nil
 	return end, table.Wrote(end.Write, at), err
+}
+
+// hold commits the claim of work that outlived its transaction, unless the key has a record. The
+// claim turns unknown, so the work does not run again.
+func (r Runner) hold(ctx context.Context, id string, claim idem.Write) error {
+	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	defer cancel()
+	if _, err := r.Store.Insert(step, id, claim); err != nil {
+		return fmt.Errorf("the key could not be held, so do not call again with it: %w", err)
+	}
+	return nil
 }
 
 func abort(ctx context.Context, s Session) error {
