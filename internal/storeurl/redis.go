@@ -72,8 +72,8 @@ type redisDialer struct {
 	user, password string // from parameters
 }
 
-// connect tells the three kinds apart: Sentinel by master_name, Cluster by several addresses or
-// by asking the one.
+// connect tells the three kinds apart: Sentinel by master_name, Cluster by several addresses, by
+// a parameter that only a cluster has, or by asking the one address.
 func (d redisDialer) connect(ctx context.Context, u *url.URL) (redis.UniversalClient, error) {
 	switch query := u.Query(); {
 	case query.Has("master_name"):
@@ -83,6 +83,9 @@ func (d redisDialer) connect(ctx context.Context, u *url.URL) (redis.UniversalCl
 	}
 	opts, err := redis.ParseURL(u.String())
 	if err != nil {
+		if _, notCluster := redis.ParseClusterURL(u.String()); notCluster == nil && (u.Path == "/" || u.Path == "/0") {
+			return d.cluster(u)
+		}
 		return nil, err
 	}
 	opts.Username, opts.Password = cmp.Or(d.user, opts.Username), cmp.Or(d.password, opts.Password)

@@ -122,6 +122,7 @@ func TestRedis(t *testing.T) {
 		}
 		refused(t, Open, "rediss://:Zq7@Kx9@"+s.Addr+trust, "WRONGPASS")
 		refused(t, Open, "rediss://"+s.Addr+trust, "NOAUTH")
+		refused(t, Open, s.URL+"&max_redirects=5", "cluster support disabled")
 		refused(t, Open, "rediss://:"+password+"@"+s.Addr, "certificate")
 		refused(t, Open, "redis://:"+password+"@"+s.Addr, "rediss://")
 		s.Kill()
@@ -130,7 +131,7 @@ func TestRedis(t *testing.T) {
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
 		s := testserver.RedisCluster(t, testserver.Password(password))
-		sameStore(t, s.URL, s.Via(s.Nodes[1].Addr), s.URL+"?addr="+s.Nodes[2].Addr, s.URL+","+s.Nodes[2].Addr+"/0")
+		sameStore(t, s.URL, s.Via(s.Nodes[1].Addr), s.URL+"?addr="+s.Nodes[2].Addr, s.URL+","+s.Nodes[2].Addr+"/0", s.URL+"/0?max_redirects=5")
 	})
 	t.Run("sentinel", func(t *testing.T) {
 		t.Parallel()

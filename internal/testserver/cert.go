@@ -13,11 +13,13 @@ import (
 	"errors"
 	"net"
 	"os"
+	"path/filepath"
 	"time"
 )
 
-// writeCertificate makes a self-signed certificate for 127.0.0.1, and a client's trust in it.
-func writeCertificate(certFile, keyFile string) (*tls.Config, error) {
+// writeCertificate makes a self-signed certificate for 127.0.0.1, and a client that trusts and shows it.
+func (s *Server) writeCertificate() (*tls.Config, error) {
+	s.CAFile = filepath.Join(s.janitor.dir, "cert.pem")
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
@@ -33,7 +35,7 @@ func writeCertificate(certFile, keyFile string) (*tls.Config, error) {
 	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER})
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(cert)
-	return &tls.Config{RootCAs: roots}, errors.Join(certErr, keyErr,
-		os.WriteFile(certFile, cert, 0o600),
-		os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
+	return &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{{Certificate: [][]byte{certDER}, PrivateKey: key}}}, errors.Join(certErr, keyErr,
+		os.WriteFile(s.CAFile, cert, 0o600),
+		os.WriteFile(s.CAFile+".key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}), 0o600))
 }

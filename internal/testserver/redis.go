@@ -26,38 +26,47 @@ type redisRig struct {
 	trust *tls.Config
 }
 
-func startRedis(s *Server, c config) (err error) {
-	r := redisRig{Server: s, config: c}
-	u := r.url()
+func newRedisRig(s *Server, c config) (r redisRig, err error) {
+	r = redisRig{Server: s, config: c}
 	if c.tls {
-		s.CAFile = filepath.Join(s.janitor.dir, "cert.pem")
-		if r.trust, err = writeCertificate(s.CAFile, s.CAFile+".key"); err != nil {
-			return err
-		}
-		u.Scheme, u.RawQuery = "rediss", "ca_file="+url.QueryEscape(s.CAFile)
+		r.trust, err = s.writeCertificate()
 	}
+	return r, err
+}
+
+func startRedis(s *Server, c config) error {
+	r, err := newRedisRig(s, c)
+	if err != nil {
+		return err
+	}
+	return r.startMaster()
+}
+
+func (r redisRig) startMaster() error {
 	if err := r.addNode(); err != nil {
 		return err
 	}
-	s.Addr, u.Host = s.Nodes[0].Addr, s.Nodes[0].Addr
-	s.URL = u.String()
-	for range c.replicas {
-		if err := r.addNode("--replicaof", "127.0.0.1", port(s.Addr)); err != nil {
+	r.locateAt(r.Nodes[0].Addr, url.Values{})
+	for range r.replicas {
+		if err := r.addNode("--replicaof", "127.0.0.1", port(r.Addr)); err != nil {
 			return err
 		}
 	}
-	return r.awaitReplicas(s.Addr)
+	return r.awaitReplicas(r.Addr)
 }
 
 func startSentinel(s *Server, c config) error {
 	c.replicas = max(c.replicas, 1)
-	if err := startRedis(s, c); err != nil {
+	r, err := newRedisRig(s, c)
+	if err == nil {
+		err = r.startMaster()
+	}
+	if err != nil {
 		return err
 	}
-	r, u := redisRig{Server: s}, url.URL{Scheme: "redis", Host: "127.0.0.1:" + freePort()}
-	query := url.Values{"master_name": {SentinelMaster}}
-	conf := fmt.Sprintf("bind 127.0.0.1\nport %s\nsentinel monitor %s 127.0.0.1 %s 1\n"+
-		"sentinel down-after-milliseconds %[2]s 1000\nsentinel failover-timeout %[2]s 5000\n", u.Port(), SentinelMaster, port(s.Addr))
+	addr, query := "127.0.0.1:"+freePort(), url.Values{"master_name": {SentinelMaster}}
+	conf := fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1\n"+
+		"sentinel down-after-milliseconds %[1]s 1000\nsentinel failover-timeout %[1]s 5000\n", SentinelMaster, port(s.Addr))
 	if c.password != "" {
 		conf += fmt.Sprintf("sentinel auth-pass %s %q\n", SentinelMaster, c.password)
 		query.Set("password", c.password)
@@ -66,18 +75,21 @@ func startSentinel(s *Server, c config) error {
 	if err := os.WriteFile(file, []byte(conf), 0o600); err != nil {
 		return err
 	}
-	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
-	s.Addr, s.URL = u.Host, u.String()
+	r.password = "" // the sentinel has none of its own
+	r.locateAt(addr, query)
 	return s.add(&Node{
-		Addr:  u.Host,
-		argv:  []string{s.Nodes[0].argv[0], file, "--sentinel"},
-		ready: func() error { return r.expect(u.Host, "master-link-status", "SENTINEL", "REPLICAS", SentinelMaster) },
+		Addr:  addr,
+		argv:  append([]string{s.Nodes[0].argv[0], file, "--sentinel"}, r.listen(addr)...),
+		ready: func() error { return r.expect(addr, "master-link-status", "SENTINEL", "REPLICAS", SentinelMaster) },
 	})
 }
 
 func startCluster(s *Server, c config) error {
 	const masters, slots = 3, 16384
-	r := redisRig{Server: s, config: c}
+	r, err := newRedisRig(s, c)
+	if err != nil {
+		return err
+	}
 	var buses []string
 	for i := range masters * (1 + c.replicas) {
 		buses = append(buses, freePort())
@@ -120,18 +132,33 @@ func startCluster(s *Server, c config) error {
 			return err
 		}
 	}
-	u := r.url()
-	s.Addr, u.Host = s.Nodes[0].Addr, s.Nodes[0].Addr
-	s.URL = u.String()
+	r.locateAt(s.Nodes[0].Addr, url.Values{})
 	return nil
 }
 
-func (r redisRig) url() url.URL {
-	u := url.URL{Scheme: "redis"}
+// locateAt sets the server's address and URL.
+func (r redisRig) locateAt(addr string, query url.Values) {
+	u := url.URL{Scheme: "redis", Host: addr}
 	if r.password != "" {
 		u.User = url.UserPassword("", r.password)
 	}
-	return u
+	if r.tls {
+		u.Scheme = "rediss"
+		query.Set("ca_file", r.CAFile)
+	}
+	u.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
+	r.Addr, r.URL = addr, u.String()
+}
+
+// listen returns the arguments that make a process serve at addr.
+func (r redisRig) listen(addr string) []string {
+	if !r.tls {
+		return []string{"--bind", "127.0.0.1", "--port", port(addr)}
+	}
+	return []string{
+		"--bind", "127.0.0.1", "--port", "0", "--tls-port", port(addr), "--tls-auth-clients", "no", "--tls-replication", "yes", "--tls-cluster", "yes",
+		"--tls-ca-cert-file", r.CAFile, "--tls-cert-file", r.CAFile, "--tls-key-file", r.CAFile + ".key",
+	}
 }
 
 func (r redisRig) addNode(args ...string) error {
@@ -144,14 +171,9 @@ func (r redisRig) addNode(args ...string) error {
 		return err
 	}
 	addr := "127.0.0.1:" + freePort()
-	argv := []string{program, "--bind", "127.0.0.1", "--dir", dir, "--save", "", "--repl-diskless-sync-delay", "0",
+	argv := []string{program, "--dir", dir, "--save", "", "--repl-diskless-sync-delay", "0",
 		"--cluster-port", freePort()} // the default, port+10000, may be taken
-	if r.tls {
-		argv = append(argv, "--port", "0", "--tls-port", port(addr), "--tls-auth-clients", "no",
-			"--tls-cert-file", r.CAFile, "--tls-key-file", r.CAFile+".key")
-	} else {
-		argv = append(argv, "--port", port(addr))
-	}
+	argv = append(argv, r.listen(addr)...)
 	if !r.volatile {
 		argv = append(argv, "--appendonly", "yes", "--appendfsync", "always")
 	}

@@ -31,7 +31,7 @@ type Server struct {
 	URL    string // as the binary's --store takes it
 	DSN    string // for sql.Open with the driver "pgx" or "mysql"
 	Addr   string // host:port of the first node, or of the sentinel
-	CAFile string // with TLS, the certificate to trust
+	CAFile string // with TLS, the certificate to trust; with the key in CAFile+".key", also a client's
 	// Nodes are the processes: masters, then replicas, then any sentinel. A shared server has none.
 	Nodes []*Node
 
@@ -56,8 +56,8 @@ func Private() Option { return func(c *config) { c.private = true } }
 // Volatile turns off Redis's append-only file, which is otherwise synced on every write.
 func Volatile() Option { return func(c *config) { c.volatile = true } }
 
-// TLS makes a single Redis accept only TLS.
-func TLS() Option { return func(c *config) { c.tls = true } }
+// TLS makes a server offer TLS, and Redis accept nothing else. It implies Private.
+func TLS() Option { return func(c *config) { c.private, c.tls = true, true } }
 
 // Password makes Redis require a password. The SQL servers always do.
 func Password(p string) Option { return func(c *config) { c.password = p } }

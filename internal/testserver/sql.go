@@ -5,7 +5,9 @@ package testserver
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -72,6 +74,12 @@ func startPostgres(s *Server, c config) error {
 	if err != nil {
 		return err
 	}
+	if c.tls {
+		if _, err := s.writeCertificate(); err != nil {
+			return err
+		}
+		c.args = append(c.args, "-c", "ssl=on", "-c", "ssl_cert_file="+s.CAFile, "-c", "ssl_key_file="+s.CAFile+".key")
+	}
 	dir := s.janitor.dir
 	owner, err := unprivileged(dir)
 	if err != nil {
@@ -97,7 +105,7 @@ func startPostgres(s *Server, c config) error {
 	})
 }
 
-// unprivileged hands dir to the user nobody if this is root, as whom PostgreSQL will not run.
+// unprivileged hands dir and its files to the user nobody if this is root, as whom PostgreSQL will not run.
 func unprivileged(dir string) (*syscall.Credential, error) {
 	if os.Geteuid() != 0 {
 		return nil, nil
@@ -108,13 +116,21 @@ func unprivileged(dir string) (*syscall.Credential, error) {
 	}
 	uid, _ := strconv.Atoi(nobody.Uid)
 	gid, _ := strconv.Atoi(nobody.Gid)
-	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, os.Chown(dir, uid, gid)
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		return errors.Join(err, os.Chown(path, uid, gid))
+	})
 }
 
 func startMySQL(s *Server, c config) error {
 	mysqld, err := find("mariadbd", "mysqld")
 	if err != nil {
 		return err
+	}
+	if c.tls {
+		if _, err := s.writeCertificate(); err != nil {
+			return err
+		}
+		c.args = append(c.args, "--ssl-ca="+s.CAFile, "--ssl-cert="+s.CAFile, "--ssl-key="+s.CAFile+".key")
 	}
 	dir := s.janitor.dir
 	common := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--loose-innodb-log-file-size=64M"}
