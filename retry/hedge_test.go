@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/retry"
 )
 
@@ -64,8 +65,8 @@ func TestHedge(t *testing.T) {
 					}
 				})
 				synctest.Wait()
-				if !slices.Equal(starts, c.starts) || time.Since(start) != c.ends || mark(err) != c.want || c.winner != 0 && got != c.winner || running != 0 {
-					t.Errorf("started at %v, ended at %v with %d, %s (%v), and %d still running", starts, time.Since(start), got, mark(err), err, running)
+				if !slices.Equal(starts, c.starts) || time.Since(start) != c.ends || testmark.Of(err) != c.want || c.winner != 0 && got != c.winner || running != 0 {
+					t.Errorf("started at %v, ended at %v with %d, %s (%v), and %d still running", starts, time.Since(start), got, testmark.Of(err), err, running)
 				}
 			})
 		})
@@ -86,7 +87,7 @@ func TestHedgeRefuses(t *testing.T) {
 		"not attempted":    {over, retry.Policy{Idempotent: true}, time.Second},
 	} {
 		_, err := retry.Hedge(c.ctx, c.policy, c.after, func(context.Context) (int, error) { return 0, errPlain })
-		if err == nil || !strings.Contains(err.Error(), cause) || errors.Is(err, errPlain) || mark(err) == "unknown" {
+		if err == nil || !strings.Contains(err.Error(), cause) || errors.Is(err, errPlain) || testmark.Of(err) == "unknown" {
 			t.Errorf("%s: %v", cause, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/retry"
 )
 
@@ -51,8 +52,8 @@ func TestNestedLoopsDoNotMultiply(t *testing.T) {
 	} {
 		calls := 0
 		err := nest(t.Context(), c.wrap, func(context.Context) error { calls++; return c.err }, c.layers...)
-		if calls != c.calls || mark(err) != c.want {
-			t.Errorf("%s: %d calls, %s (%v); want %d, %s", name, calls, mark(err), err, c.calls, c.want)
+		if calls != c.calls || testmark.Of(err) != c.want {
+			t.Errorf("%s: %d calls, %s (%v); want %d, %s", name, calls, testmark.Of(err), err, c.calls, c.want)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/retry"
 )
 
@@ -44,7 +45,7 @@ func TestBudgetRefillsUpToItsBurst(t *testing.T) {
 		for range c.successes {
 			_, _ = play(t.Context(), p, nil)
 		}
-		if at, err := play(t.Context(), p, errNotApplied); len(at) != c.calls || !errors.Is(err, retry.ErrBudget) || mark(err) != "not-applied" {
+		if at, err := play(t.Context(), p, errNotApplied); len(at) != c.calls || !errors.Is(err, retry.ErrBudget) || testmark.Of(err) != "not-applied" {
 			t.Fatalf("after %d successes: %d calls, %v; want %d", c.successes, len(at), err, c.calls)
 		}
 	}
@@ -67,7 +68,7 @@ func TestBreaker(t *testing.T) {
 		}
 		refuse := func(why string, wait time.Duration) {
 			t.Helper()
-			if _, err := b.Allow(); !errors.Is(err, retry.ErrBreakerOpen) || mark(err) != "not-applied" || retry.RequestedDelay(err) != wait || !b.Open() {
+			if _, err := b.Allow(); !errors.Is(err, retry.ErrBreakerOpen) || testmark.Of(err) != "not-applied" || retry.RequestedDelay(err) != wait || !b.Open() {
 				t.Fatalf("%s: %v, wait %v", why, err, retry.RequestedDelay(err))
 			}
 		}
@@ -104,12 +105,12 @@ func TestBreaker(t *testing.T) {
 
 func TestBreakerEndsACallWithoutHidingDoubt(t *testing.T) {
 	p := retry.Policy{Idempotent: true, Backoff: atOnce, Breaker: &retry.Breaker{Threshold: 2, Cooldown: time.Hour}}
-	if at, err := play(t.Context(), p, errPlain); len(at) != 2 || mark(err) != "unknown" || !errors.Is(err, retry.ErrBreakerOpen) {
-		t.Errorf("the call that opened it: %d calls, %s, %v", len(at), mark(err), err)
+	if at, err := play(t.Context(), p, errPlain); len(at) != 2 || testmark.Of(err) != "unknown" || !errors.Is(err, retry.ErrBreakerOpen) {
+		t.Errorf("the call that opened it: %d calls, %s, %v", len(at), testmark.Of(err), err)
 	}
 	at, err := play(t.Context(), p, nil)
-	if len(at) != 0 || mark(err) != "not-applied" || !errors.Is(err, retry.ErrBreakerOpen) || retry.RequestedDelay(err) <= 0 {
-		t.Errorf("the next: %d calls, %s, %v", len(at), mark(err), err)
+	if len(at) != 0 || testmark.Of(err) != "not-applied" || !errors.Is(err, retry.ErrBreakerOpen) || retry.RequestedDelay(err) <= 0 {
+		t.Errorf("the next: %d calls, %s, %v", len(at), testmark.Of(err), err)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/retry"
 )
@@ -26,20 +27,6 @@ var (
 
 	atOnce = retry.Constant(0)
 )
-
-func mark(err error) string {
-	switch {
-	case outcome.IsSettled(err):
-		return "settled"
-	case outcome.IsRejected(err):
-		return "rejected"
-	case outcome.IsNotApplied(err):
-		return "not-applied"
-	case outcome.IsPending(err):
-		return "pending"
-	}
-	return outcome.Of(err).String()
-}
 
 // play runs a function whose attempts end as scripted, the last repeating, and returns their times.
 func play(ctx context.Context, p retry.Policy, script ...error) (at []time.Duration, err error) {
@@ -87,8 +74,8 @@ func TestWhatIsRetried(t *testing.T) {
 			for _, c.policy.MaxElapsed = range []time.Duration{0, time.Hour} {
 				c.policy.Backoff = atOnce
 				at, err := play(t.Context(), c.policy, c.script...)
-				if len(at) != c.calls || mark(err) != c.want || !errors.Is(err, c.reason) {
-					t.Errorf("%d calls, %s, %v; want %d, %s, %v", len(at), mark(err), err, c.calls, c.want, c.reason)
+				if len(at) != c.calls || testmark.Of(err) != c.want || !errors.Is(err, c.reason) {
+					t.Errorf("%d calls, %s, %v; want %d, %s, %v", len(at), testmark.Of(err), err, c.calls, c.want, c.reason)
 				}
 				if outcome.Of(outcome.Own(err)) == outcome.Failed {
 					t.Error("the mark is not relayed")
@@ -150,7 +137,7 @@ func TestTiming(t *testing.T) {
 					defer cancel()
 				}
 				at, err := play(ctx, c.policy, c.err)
-				if !slices.Equal(at, c.want) || !errors.Is(err, c.reason) || mark(err) != "not-applied" {
+				if !slices.Equal(at, c.want) || !errors.Is(err, c.reason) || testmark.Of(err) != "not-applied" {
 					t.Errorf("attempts at %v, %v; want %v, %v", at, err, c.want, c.reason)
 				}
 				if took := time.Since(start); took != at[len(at)-1] {
@@ -166,8 +153,8 @@ func TestContextOverBeforehand(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	cancel(why)
 	at, err := play(ctx, retry.Policy{}, nil)
-	if len(at) != 0 || mark(err) != "not-applied" || !errors.Is(err, context.Canceled) || !errors.Is(err, why) {
-		t.Errorf("%d calls, %s, %v", len(at), mark(err), err)
+	if len(at) != 0 || testmark.Of(err) != "not-applied" || !errors.Is(err, context.Canceled) || !errors.Is(err, why) {
+		t.Errorf("%d calls, %s, %v", len(at), testmark.Of(err), err)
 	}
 }
 
@@ -178,8 +165,8 @@ func TestCancellingEndsASleepAndKeepsTheOutcome(t *testing.T) {
 			time.AfterFunc(time.Second, cancel)
 			start := time.Now()
 			at, err := play(ctx, retry.Policy{Idempotent: true, Backoff: retry.Constant(time.Hour)}, cause)
-			if len(at) != 1 || time.Since(start) != time.Second || mark(err) != mark(cause) || !errors.Is(err, context.Canceled) || !errors.Is(err, cause) {
-				t.Errorf("%d calls in %v, %s, %v", len(at), time.Since(start), mark(err), err)
+			if len(at) != 1 || time.Since(start) != time.Second || testmark.Of(err) != testmark.Of(cause) || !errors.Is(err, context.Canceled) || !errors.Is(err, cause) {
+				t.Errorf("%d calls in %v, %s, %v", len(at), time.Since(start), testmark.Of(err), err)
 			}
 		})
 	}
@@ -201,8 +188,8 @@ func TestAttemptTimeout(t *testing.T) {
 				return ctx.Err()
 			})
 			e, _ := errors.AsType[*retry.Error](err)
-			if time.Since(start) != want || mark(err) != "unknown" || !e.Timeout() || idempotent == strings.Contains(err.Error(), "Policy.Idempotent") {
-				t.Errorf("after %v: %s, %v", time.Since(start), mark(err), err)
+			if time.Since(start) != want || testmark.Of(err) != "unknown" || !e.Timeout() || idempotent == strings.Contains(err.Error(), "Policy.Idempotent") {
+				t.Errorf("after %v: %s, %v", time.Since(start), testmark.Of(err), err)
 			}
 		})
 	}
@@ -220,8 +207,8 @@ func TestErrorIsBoundedAndKeepsADroppedDoubt(t *testing.T) {
 		t.Errorf("%d attempts, causes %v", e.Attempts, e.Causes)
 	}
 	const text = "#1000 (after 1000 attempts: no attempts left; an earlier attempt may have taken effect: connection reset)"
-	if mark(e) != "unknown" || e.Error() != text || !errors.Is(err, script[0]) {
-		t.Errorf("%s: %v", mark(e), e)
+	if testmark.Of(e) != "unknown" || e.Error() != text || !errors.Is(err, script[0]) {
+		t.Errorf("%s: %v", testmark.Of(e), e)
 	}
 }
 
@@ -245,7 +232,7 @@ func TestInvalidPolicies(t *testing.T) {
 		"Breaker.Cooldown":             {Breaker: &retry.Breaker{Cooldown: -1}},
 	} {
 		at, err := play(t.Context(), p, nil)
-		if len(at) != 0 || !errors.Is(err, retry.ErrInvalidPolicy) || !strings.Contains(err.Error(), field) || mark(err) != "rejected" || p.Validate() == nil {
+		if len(at) != 0 || !errors.Is(err, retry.ErrInvalidPolicy) || !strings.Contains(err.Error(), field) || testmark.Of(err) != "rejected" || p.Validate() == nil {
 			t.Errorf("%s: %d calls, %v", field, len(at), err)
 		}
 	}

@@ -7,23 +7,10 @@ import (
 	"testing"
 
 	"github.com/onceward/onceward/internal/testhttp"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/outcome/outcomehttp"
 )
-
-func mark(err error) string {
-	switch {
-	case outcome.IsSettled(err):
-		return "settled"
-	case outcome.IsRejected(err):
-		return "rejected"
-	case outcome.IsNotApplied(err):
-		return "not-applied"
-	case outcome.IsPending(err):
-		return "pending"
-	}
-	return outcome.Of(err).String()
-}
 
 func TestStatusTable(t *testing.T) {
 	for want, codes := range map[outcomehttp.Status][]int{
@@ -66,7 +53,7 @@ func TestCheck(t *testing.T) {
 		for key, want := range map[string]string{"k": c.keyed, "": c.unkeyed} {
 			req := &http.Request{Header: http.Header{outcomehttp.KeyHeader: {key}}}
 			err := outcomehttp.Check(&http.Response{StatusCode: c.code, Header: http.Header{outcomehttp.StatusHeader: c.declared}, Request: req}, nil)
-			if got := mark(err); got != want {
+			if got := testmark.Of(err); got != want {
 				t.Errorf("%d %q with key %q is %s, want %s", c.code, c.declared, key, got, want)
 			}
 			if outcome.Of(outcome.Own(err)) == outcome.Failed {
@@ -99,7 +86,7 @@ func TestRedirects(t *testing.T) {
 		{"GET", 302, refused, "not-applied"},
 	} {
 		s := testhttp.Script(t, testhttp.Reply(c.code, "Location", c.to))
-		if got := mark(do(t, outcomehttp.Once(s.Client().Transport), c.method, s.URL, "body")); got != c.want {
+		if got := testmark.Of(do(t, outcomehttp.Once(s.Client().Transport), c.method, s.URL, "body")); got != c.want {
 			t.Errorf("%s, %d to %s: %s, want %s", c.method, c.code, c.to, got, c.want)
 		}
 	}

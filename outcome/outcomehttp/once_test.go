@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/internal/testhttp"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/outcome/outcomehttp"
 )
@@ -49,7 +50,7 @@ func TestNoResendOnAReusedConnection(t *testing.T) {
 					if err := do(t, rt, "GET", s.URL, ""); err != nil {
 						t.Fatal(err)
 					}
-					if got := mark(do(t, rt, method, s.URL, body)); got != sender.want || s.Runs()-1 != sender.runs {
+					if got := testmark.Of(do(t, rt, method, s.URL, body)); got != sender.want || s.Runs()-1 != sender.runs {
 						t.Errorf("%s after %d deliveries, want %s after %d", got, s.Runs()-1, sender.want, sender.runs)
 					}
 					if r := s.Seen()[1]; r.Header.Get(outcomehttp.KeyHeader) != "k" || r.ContentLength != int64(len(body)) || r.TransferEncoding != nil {
@@ -76,8 +77,8 @@ func TestNoResendOverHTTP2(t *testing.T) {
 					if err := do(t, rt, "GET", s.URL, ""); err != nil {
 						t.Fatal(err)
 					}
-					if mark(err) != sender.want || s.Runs()-1 != sender.runs || errors.Is(err, context.Canceled) {
-						t.Errorf("%s (%v) after %d deliveries, want %s after %d", mark(err), err, s.Runs()-1, sender.want, sender.runs)
+					if testmark.Of(err) != sender.want || s.Runs()-1 != sender.runs || errors.Is(err, context.Canceled) {
+						t.Errorf("%s (%v) after %d deliveries, want %s after %d", testmark.Of(err), err, s.Runs()-1, sender.want, sender.runs)
 					}
 				})
 			}
@@ -97,7 +98,7 @@ func TestNoResendFromHTTP2ToHTTP1(t *testing.T) {
 		}}
 		s.StartTLS()
 		rt := sender.wrap(s.Client().Transport)
-		got := mark(do(t, rt, "POST", s.URL, ""))
+		got := testmark.Of(do(t, rt, "POST", s.URL, ""))
 		if err := do(t, rt, "GET", s.URL, ""); err != nil {
 			t.Fatal(err)
 		}
@@ -116,8 +117,8 @@ func TestADialErrorAfterADeliveryIsUnknown(t *testing.T) {
 		}
 		return new(net.Dialer).DialContext(ctx, network, addr)
 	}
-	if err := do(t, outcomehttp.Once(base), "POST", s.URL, ""); !errors.Is(err, syscall.ECONNREFUSED) || mark(err) != "unknown" {
-		t.Errorf("%s: %v", mark(err), err)
+	if err := do(t, outcomehttp.Once(base), "POST", s.URL, ""); !errors.Is(err, syscall.ECONNREFUSED) || testmark.Of(err) != "unknown" {
+		t.Errorf("%s: %v", testmark.Of(err), err)
 	}
 }
 
@@ -141,8 +142,8 @@ func TestNotAppliedNeedsProof(t *testing.T) {
 		"a registered scheme":       {registered, "queue://orders", "unknown"},
 	} {
 		err := do(t, outcomehttp.Once(c.base), "POST", c.url, "body")
-		if mark(err) != c.want || outcome.Of(outcome.Own(err)) != outcome.Unknown {
-			t.Errorf("%s: %s (%v), want %s, relayed", name, mark(err), err, c.want)
+		if testmark.Of(err) != c.want || outcome.Of(outcome.Own(err)) != outcome.Unknown {
+			t.Errorf("%s: %s (%v), want %s, relayed", name, testmark.Of(err), err, c.want)
 		}
 	}
 }
@@ -154,15 +155,15 @@ func TestContexts(t *testing.T) {
 	over, cancel := context.WithTimeout(t.Context(), -time.Second)
 	defer cancel()
 	req, _ := http.NewRequestWithContext(over, http.MethodPost, s.URL, nil)
-	if _, err := client.Do(req); mark(err) != "not-applied" || !os.IsTimeout(err) || !errors.Is(err, context.DeadlineExceeded) {
-		t.Errorf("over beforehand: %s, %v", mark(err), err)
+	if _, err := client.Do(req); testmark.Of(err) != "not-applied" || !os.IsTimeout(err) || !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("over beforehand: %s, %v", testmark.Of(err), err)
 	}
 
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: cancel})
-	if _, err := client.Do(req.WithContext(ctx)); mark(err) != "unknown" || !errors.Is(err, context.Canceled) {
-		t.Errorf("cancelled by the caller's own trace: %s, %v", mark(err), err)
+	if _, err := client.Do(req.WithContext(ctx)); testmark.Of(err) != "unknown" || !errors.Is(err, context.Canceled) {
+		t.Errorf("cancelled by the caller's own trace: %s, %v", testmark.Of(err), err)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/onceward/onceward/internal/grpctest"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/internal/testnet"
 	"github.com/onceward/onceward/retry"
 	"github.com/onceward/onceward/retry/retrygrpc"
@@ -25,8 +26,8 @@ func TestNoConnectionIsNotApplied(t *testing.T) {
 	proxy := testnet.New(t, addr)
 	proxy.Refuse()
 	conn := grpctest.Dial(t, proxy.Addr, unary(careful))
-	if err := grpctest.Call(t.Context(), conn, grpctest.Charge).Err; mark(err) != "not applied" || status.Code(err) != codes.Unavailable {
-		t.Errorf("%s: %v", mark(err), err)
+	if err := grpctest.Call(t.Context(), conn, grpctest.Charge).Err; testmark.Of(err) != "not-applied" || status.Code(err) != codes.Unavailable {
+		t.Errorf("%s: %v", testmark.Of(err), err)
 	}
 
 	policy := retry.Policy{MaxAttempts: 1000, Backoff: retry.Constant(20 * time.Millisecond), OnRetry: func(context.Context, retry.Event) {
@@ -65,16 +66,16 @@ func TestAServiceConfigCannotResendADeliveredCall(t *testing.T) {
 	}
 
 	payments, addr = lossy(t, (*testnet.Proxy).CutAll)
-	if err := grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err; mark(err) != "unknown" || payments.Runs() != 1 {
-		t.Errorf("%s after %d runs: %v", mark(err), payments.Runs(), err)
+	if err := grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err; testmark.Of(err) != "unknown" || payments.Runs() != 1 {
+		t.Errorf("%s after %d runs: %v", testmark.Of(err), payments.Runs(), err)
 	}
 }
 
 func TestARefusedConnectionAfterALostReplyIsUnknown(t *testing.T) {
 	t.Parallel()
 	payments, addr := lossy(t, (*testnet.Proxy).Refuse)
-	if err := grpctest.Call(t.Context(), dial(t, addr, idempotent), grpctest.Charge).Err; mark(err) != "unknown" || payments.Runs() != 1 {
-		t.Errorf("%s after %d runs: %v", mark(err), payments.Runs(), err)
+	if err := grpctest.Call(t.Context(), dial(t, addr, idempotent), grpctest.Charge).Err; testmark.Of(err) != "unknown" || payments.Runs() != 1 {
+		t.Errorf("%s after %d runs: %v", testmark.Of(err), payments.Runs(), err)
 	}
 }
 
@@ -83,8 +84,8 @@ func TestAConnectionCutBeforeTheHandlerIsUnknownToo(t *testing.T) {
 	payments, addr := serve(t, nil)
 	proxy := testnet.New(t, addr)
 	proxy.Every(testnet.Request("coffee"), testnet.Cut)
-	if err := grpctest.Call(t.Context(), dial(t, proxy.Addr, careful), grpctest.Charge).Err; mark(err) != "unknown" || payments.Runs() != 0 {
-		t.Errorf("%s after %d runs: %v", mark(err), payments.Runs(), err)
+	if err := grpctest.Call(t.Context(), dial(t, proxy.Addr, careful), grpctest.Charge).Err; testmark.Of(err) != "unknown" || payments.Runs() != 0 {
+		t.Errorf("%s after %d runs: %v", testmark.Of(err), payments.Runs(), err)
 	}
 }
 
@@ -100,11 +101,11 @@ func TestLimitsThatStrikeAfterTheHandler(t *testing.T) {
 		return nil
 	})
 	conn := dial(t, addr, careful)
-	if err := grpctest.Call(ctx, conn, grpctest.Charge, grpc.MaxCallRecvMsgSize(1)).Err; mark(err) != "unknown" || status.Code(err) != codes.ResourceExhausted {
-		t.Errorf("a response over the limit: %s: %v", mark(err), err)
+	if err := grpctest.Call(ctx, conn, grpctest.Charge, grpc.MaxCallRecvMsgSize(1)).Err; testmark.Of(err) != "unknown" || status.Code(err) != codes.ResourceExhausted {
+		t.Errorf("a response over the limit: %s: %v", testmark.Of(err), err)
 	}
-	if err := grpctest.Call(ctx, conn, grpctest.Charge).Err; mark(err) != "unknown" || status.Code(err) != codes.Canceled {
-		t.Errorf("a cancelled call: %s: %v", mark(err), err)
+	if err := grpctest.Call(ctx, conn, grpctest.Charge).Err; testmark.Of(err) != "unknown" || status.Code(err) != codes.Canceled {
+		t.Errorf("a cancelled call: %s: %v", testmark.Of(err), err)
 	}
 	if payments.Runs() != 2 {
 		t.Errorf("%d runs", payments.Runs())
@@ -157,10 +158,10 @@ func TestStreamsThatTheServerTurnsAway(t *testing.T) {
 		answer func(*http2.Framer, uint32) error
 		mark   string
 	}{
-		"REFUSED_STREAM": {reset(http2.ErrCodeRefusedStream), "not applied"},
+		"REFUSED_STREAM": {reset(http2.ErrCodeRefusedStream), "not-applied"},
 		"GOAWAY before the stream": {func(f *http2.Framer, _ uint32) error {
 			return f.WriteGoAway(0, http2.ErrCodeNo, nil)
-		}, "not applied"},
+		}, "not-applied"},
 		"GOAWAY after the stream": {func(f *http2.Framer, stream uint32) error {
 			_ = f.WriteGoAway(stream, http2.ErrCodeNo, nil)
 			return io.EOF
@@ -171,8 +172,8 @@ func TestStreamsThatTheServerTurnsAway(t *testing.T) {
 	} {
 		addr, requests := bareServer(t, c.answer)
 		err := grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err
-		if retried := requests.Load() > 1; mark(err) != c.mark || retried != (c.mark == "not applied") {
-			t.Errorf("%s: %s after %d requests: %v", name, mark(err), requests.Load(), err)
+		if retried := requests.Load() > 1; testmark.Of(err) != c.mark || retried != (c.mark == "not-applied") {
+			t.Errorf("%s: %s after %d requests: %v", name, testmark.Of(err), requests.Load(), err)
 		}
 	}
 }
@@ -182,7 +183,7 @@ func TestARelayedDrainingMessageIsNoProof(t *testing.T) {
 	payments, addr := serve(t, func(context.Context, int) error {
 		return status.Error(codes.Unavailable, "the connection is draining")
 	})
-	if err := grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err; mark(err) != "unknown" || payments.Runs() != 1 {
-		t.Errorf("%s after %d runs: %v", mark(err), payments.Runs(), err)
+	if err := grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err; testmark.Of(err) != "unknown" || payments.Runs() != 1 {
+		t.Errorf("%s after %d runs: %v", testmark.Of(err), payments.Runs(), err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/onceward/onceward/internal/grpctest"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/retry"
 	"github.com/onceward/onceward/retry/retrygrpc"
@@ -43,21 +44,6 @@ func fail(ctx context.Context, code codes.Code, trailer ...string) error {
 	return errors.Join(grpc.SetTrailer(ctx, metadata.Pairs(trailer...)), status.Error(code, "no"))
 }
 
-func mark(err error) string {
-	switch {
-	case outcome.IsSettled(err):
-		return "settled"
-	case outcome.IsRejected(err):
-		return "rejected"
-	case outcome.IsNotApplied(err):
-		return "not applied"
-	case outcome.IsPending(err):
-		return "pending"
-	default:
-		return outcome.Of(err).String()
-	}
-}
-
 func TestWhatEachAnswerProves(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
@@ -70,9 +56,9 @@ func TestWhatEachAnswerProves(t *testing.T) {
 		{codes.NotFound, "", "rejected", 1, 1},
 		{codes.FailedPrecondition, "", "rejected", 1, 1},
 		{codes.OutOfRange, "", "rejected", 1, 1},
-		{codes.Unauthenticated, "", "not applied", 1, 1},
-		{codes.PermissionDenied, "", "not applied", 1, 1},
-		{codes.Unimplemented, "", "not applied", 1, 1},
+		{codes.Unauthenticated, "", "not-applied", 1, 1},
+		{codes.PermissionDenied, "", "not-applied", 1, 1},
+		{codes.Unimplemented, "", "not-applied", 1, 1},
 		{codes.AlreadyExists, "", "unknown", 1, 3},
 		{codes.Aborted, "", "unknown", 1, 3},
 		{codes.Unavailable, "", "unknown", 1, 3},
@@ -82,7 +68,7 @@ func TestWhatEachAnswerProves(t *testing.T) {
 		{codes.Internal, "", "unknown", 1, 3},
 		{codes.DataLoss, "", "unknown", 1, 3},
 		{codes.Unknown, "", "unknown", 1, 3},
-		{codes.Unavailable, "not-applied", "not applied", 3, 3},
+		{codes.Unavailable, "not-applied", "not-applied", 3, 3},
 		{codes.Unavailable, "running", "pending", 3, 3},
 		{codes.Internal, "rejected", "settled", 1, 1},
 		{codes.FailedPrecondition, "void", "settled", 1, 1},
@@ -99,8 +85,8 @@ func TestWhatEachAnswerProves(t *testing.T) {
 			})
 			conn, ctx := dial(t, addr, careful), retrygrpc.WithKey(t.Context(), "k")
 			err := grpctest.Call(ctx, conn, grpctest.Charge).Err
-			if mark(err) != c.mark || payments.Runs() != c.careful {
-				t.Errorf("%s after %d runs, want %s after %d: %v", mark(err), payments.Runs(), c.mark, c.careful, err)
+			if testmark.Of(err) != c.mark || payments.Runs() != c.careful {
+				t.Errorf("%s after %d runs, want %s after %d: %v", testmark.Of(err), payments.Runs(), c.mark, c.careful, err)
 			}
 			if outcome.Of(outcome.Own(err)) != outcome.Unknown {
 				t.Error("the mark would pass for the calling function's own")
@@ -156,7 +142,7 @@ func TestAGeneratedKeySaysNothingToAnOuterLoop(t *testing.T) {
 		_, addr := serve(t, func(ctx context.Context, _ int) error {
 			return fail(ctx, codes.Unavailable, "idempotency-status", declared)
 		})
-		if got := mark(grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err); got != want {
+		if got := testmark.Of(grpctest.Call(t.Context(), dial(t, addr, careful), grpctest.Charge).Err); got != want {
 			t.Errorf("%s ended as %s, want %s", declared, got, want)
 		}
 	}
@@ -270,8 +256,8 @@ func TestLaterInterceptorsCannotForgeProof(t *testing.T) {
 			}
 			return fail(ctx, codes.InvalidArgument)
 		})
-		if err := grpctest.Call(t.Context(), dial(t, addr, careful, inner), grpctest.Charge).Err; mark(err) != "unknown" {
-			t.Errorf("one that %s: %s: %v", name, mark(err), err)
+		if err := grpctest.Call(t.Context(), dial(t, addr, careful, inner), grpctest.Charge).Err; testmark.Of(err) != "unknown" {
+			t.Errorf("one that %s: %s: %v", name, testmark.Of(err), err)
 		}
 	}
 }
@@ -280,7 +266,7 @@ func TestSettleWithoutTheKeysServiceProvesNothing(t *testing.T) {
 	t.Parallel()
 	_, addr := serve(t, nil)
 	err := retrygrpc.Settle(t.Context(), dial(t, addr, careful), "k")
-	if mark(err) != "unknown" || status.Code(err) != codes.Unknown || !strings.Contains(err.Error(), "onceward.v1.Keys") {
-		t.Errorf("%s: %v", mark(err), err)
+	if testmark.Of(err) != "unknown" || status.Code(err) != codes.Unknown || !strings.Contains(err.Error(), "onceward.v1.Keys") {
+		t.Errorf("%s: %v", testmark.Of(err), err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/internal/testhttp"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/retry"
 	"github.com/onceward/onceward/retry/retryhttp"
 )
@@ -53,8 +54,8 @@ func TestStreamedBodies(t *testing.T) {
 		if s.Runs() != runs || s.Seen()[runs-1].Body != "amount=5" {
 			t.Fatalf("buffer %d: %+v", buffer, s.Seen())
 		}
-		if runs == 1 && (!errors.Is(r.err, retryhttp.ErrBodyNotReplayable) || mark(r.err) != "not-applied" || r.resp.StatusCode != http.StatusTooManyRequests) || runs == 2 && r.err != nil {
-			t.Errorf("buffer %d: %s, %v", buffer, mark(r.err), r.err)
+		if runs == 1 && (!errors.Is(r.err, retryhttp.ErrBodyNotReplayable) || testmark.Of(r.err) != "not-applied" || r.resp.StatusCode != http.StatusTooManyRequests) || runs == 2 && r.err != nil {
+			t.Errorf("buffer %d: %s, %v", buffer, testmark.Of(r.err), r.err)
 		}
 		eventually(t, "the body is closed once", func() bool { return body.closes.Load() == 1 })
 	}
@@ -98,13 +99,13 @@ func TestAFileIsReplayedFromWhereItStood(t *testing.T) {
 func TestBodiesThatFail(t *testing.T) {
 	broken := errors.New("disk error")
 	s := testhttp.Script(t, testhttp.Drop)
-	if r := do(t, &retryhttp.Transport{BufferRequest: 9}, streamed(t, s.URL, iotest.ErrReader(broken))); !errors.Is(r.err, broken) || mark(r.err) != "not-applied" {
-		t.Errorf("while buffering: %s, %v", mark(r.err), r.err)
+	if r := do(t, &retryhttp.Transport{BufferRequest: 9}, streamed(t, s.URL, iotest.ErrReader(broken))); !errors.Is(r.err, broken) || testmark.Of(r.err) != "not-applied" {
+		t.Errorf("while buffering: %s, %v", testmark.Of(r.err), r.err)
 	}
 	req := newRequest(t, "POST", s.URL, "x")
 	req.GetBody = func() (io.ReadCloser, error) { return nil, broken }
-	if r := do(t, &retryhttp.Transport{Policy: idempotent}, req); !errors.Is(r.err, broken) || mark(r.err) != "unknown" || s.Runs() != 1 {
-		t.Errorf("while reopening: %s, %v", mark(r.err), r.err)
+	if r := do(t, &retryhttp.Transport{Policy: idempotent}, req); !errors.Is(r.err, broken) || testmark.Of(r.err) != "unknown" || s.Runs() != 1 {
+		t.Errorf("while reopening: %s, %v", testmark.Of(r.err), r.err)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/internal/testhttp"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome/outcomehttp"
 	"github.com/onceward/onceward/retry"
 	"github.com/onceward/onceward/retry/retryhttp"
@@ -32,8 +33,8 @@ func TestFailoverOnlyWhenSafe(t *testing.T) {
 	} {
 		a, b := testhttp.Script(t, c.steps...), testhttp.Script(t, reply(200))
 		r := do(t, &retryhttp.Transport{Policy: c.policy, Endpoints: []string{a.URL, b.URL + "/"}}, newRequest(t, c.method, a.URL+"/p?q=1", "x"))
-		if mark(r.err) != c.want || a.Runs() != c.first || b.Runs() != c.second {
-			t.Errorf("%s: %s after %d and %d runs", name, mark(r.err), a.Runs(), b.Runs())
+		if testmark.Of(r.err) != c.want || a.Runs() != c.first || b.Runs() != c.second {
+			t.Errorf("%s: %s after %d and %d runs", name, testmark.Of(r.err), a.Runs(), b.Runs())
 		}
 		for _, got := range b.Seen() {
 			if "http://"+got.Host+got.RequestURI != b.URL+"/p?q=1" || got.Body != "x" {
@@ -102,7 +103,7 @@ func TestRetriesDoNotMultiplyAcrossHops(t *testing.T) {
 				}
 			})).ServeHTTP).URL
 		}
-		if r := do(t, rt, newRequest(t, "GET", url, "")); bottom.Runs() != c.runs || mark(r.err) != "unknown" {
+		if r := do(t, rt, newRequest(t, "GET", url, "")); bottom.Runs() != c.runs || testmark.Of(r.err) != "unknown" {
 			t.Errorf("%s: %d calls at the bottom, want %d; %v", name, bottom.Runs(), c.runs, r.err)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/idem/idemhttp"
 	"github.com/onceward/onceward/internal/testhttp"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome/outcomehttp"
 	"github.com/onceward/onceward/retry"
 	"github.com/onceward/onceward/retry/retryhttp"
@@ -80,15 +81,15 @@ func TestSettle(t *testing.T) {
 			r := do(t, rt, newRequest(t, "POST", s.URL+"/pay", "x", "Authorization", "Bearer a"))
 			err := r.err
 			if !automatic {
-				if mark(err) != "unknown" {
+				if testmark.Of(err) != "unknown" {
 					t.Fatalf("%s: before settling: %v", name, err)
 				}
 				err = retryhttp.Settle(t.Context(), &http.Client{Transport: rt}, r.sent)
 			} else if c.code != 0 && (r.resp == nil || r.resp.StatusCode != c.code || r.body != http.StatusText(c.code)) {
 				t.Errorf("%s: got %+v, want the stored %d", name, r, c.code)
 			}
-			if mark(err) != c.want || errors.Is(err, retryhttp.ErrVoid) != (c.want == "rejected" && c.code == 0) {
-				t.Errorf("%s, automatic %v: %s (%v), want %s", name, automatic, mark(err), err, c.want)
+			if testmark.Of(err) != c.want || errors.Is(err, retryhttp.ErrVoid) != (c.want == "rejected" && c.code == 0) {
+				t.Errorf("%s, automatic %v: %s (%v), want %s", name, automatic, testmark.Of(err), err, c.want)
 			}
 
 			// A delayed copy of the request must not make a lie of the answer.
@@ -129,8 +130,8 @@ func TestSettleAnyKey(t *testing.T) {
 		}
 	}
 	unsent := newRequest(t, "POST", s.URL+"/api/pay", "", outcomehttp.KeyHeader, "saved before a crash")
-	if err := retryhttp.Settle(t.Context(), &http.Client{Transport: rt}, unsent); mark(err) != "settled" {
-		t.Errorf("the caller's own key: %s, %v", mark(err), err)
+	if err := retryhttp.Settle(t.Context(), &http.Client{Transport: rt}, unsent); testmark.Of(err) != "settled" {
+		t.Errorf("the caller's own key: %s, %v", testmark.Of(err), err)
 	}
 }
 
@@ -144,12 +145,12 @@ func TestSettleAsksAsTheSameCaller(t *testing.T) {
 
 	resp, err := client.Do(newRequest(t, "POST", s.URL, "x"))
 	sent := retryhttp.Sent(resp, err)
-	if settled := retryhttp.Settle(t.Context(), client, sent); mark(err) != "unknown" || settled != nil {
+	if settled := retryhttp.Settle(t.Context(), client, sent); testmark.Of(err) != "unknown" || settled != nil {
 		t.Errorf("%v, then %v", err, settled)
 	}
 	sent.Header.Set("Cookie", "session=another")
-	if err := retryhttp.Settle(t.Context(), client, sent); mark(err) != "unknown" {
-		t.Errorf("as someone else: %s, %v", mark(err), err)
+	if err := retryhttp.Settle(t.Context(), client, sent); testmark.Of(err) != "unknown" {
+		t.Errorf("as someone else: %s, %v", testmark.Of(err), err)
 	}
 }
 
@@ -159,7 +160,7 @@ func TestSettleDoesNotTakeAnotherRequestsSuccess(t *testing.T) {
 	rt := &retryhttp.Transport{Settle: true, Policy: careful}
 	do(t, rt, newRequest(t, "POST", s.URL, "x", outcomehttp.KeyHeader, "k"))
 	for range 2 {
-		if r := do(t, rt, newRequest(t, "POST", s.URL, "xx", outcomehttp.KeyHeader, "k")); mark(r.err) != "unknown" || r.resp == nil || r.resp.StatusCode != http.StatusUnprocessableEntity {
+		if r := do(t, rt, newRequest(t, "POST", s.URL, "xx", outcomehttp.KeyHeader, "k")); testmark.Of(r.err) != "unknown" || r.resp == nil || r.resp.StatusCode != http.StatusUnprocessableEntity {
 			t.Errorf("%+v", r)
 		}
 	}
@@ -169,8 +170,8 @@ func TestSettleWhenTheReplyCannotBeFetched(t *testing.T) {
 	p := protect(t, idemhttp.Options{}, reply(201))
 	s := testhttp.Script(t, p.loseReply, p.deliver)
 	r := do(t, &retryhttp.Transport{Settle: true}, streamed(t, s.URL, &stream{Reader: strings.NewReader("x")}))
-	if !errors.Is(r.err, retryhttp.ErrReplyLost) || mark(r.err) != "unknown" {
-		t.Errorf("%s, %v", mark(r.err), r.err)
+	if !errors.Is(r.err, retryhttp.ErrReplyLost) || testmark.Of(r.err) != "unknown" {
+		t.Errorf("%s, %v", testmark.Of(r.err), r.err)
 	}
 }
 
@@ -195,8 +196,8 @@ func TestOtherAnswersSettleNothing(t *testing.T) {
 		base.MaxConnsPerHost = 1
 		rt := &retryhttp.Transport{Base: base, Policy: careful, Settle: true, Endpoints: []string{s.URL, elsewhere.URL}}
 		r := do(t, rt, newRequest(t, "POST", s.URL, "x"))
-		if mark(r.err) != "unknown" || r.body != "Service Unavailable" || !strings.Contains(r.err.Error(), "could not settle") || s.Runs() > 4 {
-			t.Errorf("%s: %s (%v) after %d requests, body %q", name, mark(r.err), r.err, s.Runs(), r.body)
+		if testmark.Of(r.err) != "unknown" || r.body != "Service Unavailable" || !strings.Contains(r.err.Error(), "could not settle") || s.Runs() > 4 {
+			t.Errorf("%s: %s (%v) after %d requests, body %q", name, testmark.Of(r.err), r.err, s.Runs(), r.body)
 		}
 	}
 	if elsewhere.Runs() != 0 {
@@ -217,8 +218,8 @@ func TestOtherAnswersSettleNothing(t *testing.T) {
 		"GET":             {t.Context(), newRequest(t, "GET", down, "", outcomehttp.KeyHeader, "k")},
 	} {
 		err := retryhttp.Settle(c.ctx, retryhttp.NewClient(retry.Policy{Backoff: retry.Constant(0)}), c.req)
-		if mark(err) != "unknown" || !strings.Contains(err.Error(), name) {
-			t.Errorf("%s: %s, %v", name, mark(err), err)
+		if testmark.Of(err) != "unknown" || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s: %s, %v", name, testmark.Of(err), err)
 		}
 	}
 }
@@ -233,8 +234,8 @@ func TestSettleFindsTheRoute(t *testing.T) {
 			p.Handler = http.StripPrefix(prefix, p.Handler)
 			s := testhttp.Script(t, p.loseReply, p.deliver)
 			rt := &retryhttp.Transport{Settle: true, KeysPath: prefix + "/_onceward/keys/"}
-			if r := do(t, rt, newRequest(t, "POST", s.URL+prefix+"/pay/7%2F1", "x", "Tenant", "a")); mark(r.err) != want || p.runs.Load() != 1 {
-				t.Errorf("under %q: %s (%v) after %d runs, want %s", prefix, mark(r.err), r.err, p.runs.Load(), want)
+			if r := do(t, rt, newRequest(t, "POST", s.URL+prefix+"/pay/7%2F1", "x", "Tenant", "a")); testmark.Of(r.err) != want || p.runs.Load() != 1 {
+				t.Errorf("under %q: %s (%v) after %d runs, want %s", prefix, testmark.Of(r.err), r.err, p.runs.Load(), want)
 			}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/internal/testhttp"
+	"github.com/onceward/onceward/internal/testmark"
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/outcome/outcomehttp"
 	"github.com/onceward/onceward/retry"
@@ -27,20 +28,6 @@ var (
 
 	reply = testhttp.Reply
 )
-
-func mark(err error) string {
-	switch {
-	case outcome.IsSettled(err):
-		return "settled"
-	case outcome.IsRejected(err):
-		return "rejected"
-	case outcome.IsNotApplied(err):
-		return "not-applied"
-	case outcome.IsPending(err):
-		return "pending"
-	}
-	return outcome.Of(err).String()
-}
 
 // newBase has connections of its own, which the closing of another test's server leaves alone.
 func newBase(t *testing.T) *http.Transport {
@@ -198,8 +185,8 @@ func TestOutcomesOverRealSockets(t *testing.T) {
 					url, rt, runs := c.target(t)
 					rt.Policy.Backoff, rt.Policy.Idempotent = retry.Constant(0), isIdempotent
 					r := do(t, rt, newRequest(t, "POST", url, body))
-					if mark(r.err) != c.want || runs() != wantRuns || !isIdempotent && r.attempts() != c.attempts {
-						t.Errorf("%s after %d attempts and %d runs (%v); want %s after %d runs", mark(r.err), r.attempts(), runs(), r.err, c.want, wantRuns)
+					if testmark.Of(r.err) != c.want || runs() != wantRuns || !isIdempotent && r.attempts() != c.attempts {
+						t.Errorf("%s after %d attempts and %d runs (%v); want %s after %d runs", testmark.Of(r.err), r.attempts(), runs(), r.err, c.want, wantRuns)
 					}
 					if outcome.Of(outcome.Own(r.err)) == outcome.Failed {
 						t.Error("the mark is not relayed")
@@ -261,7 +248,7 @@ func TestTheCallersKeyStands(t *testing.T) {
 func TestRunningNeedsAKey(t *testing.T) {
 	s := testhttp.Script(t, reply(409, status, "running"))
 	r := do(t, &retryhttp.Transport{Policy: careful, NewKey: func(*http.Request) string { return "" }}, newRequest(t, "POST", s.URL, ""))
-	if s.Runs() != 1 || mark(r.err) != "unknown" {
+	if s.Runs() != 1 || testmark.Of(r.err) != "unknown" {
 		t.Errorf("%d runs, %v", s.Runs(), r.err)
 	}
 }
@@ -282,21 +269,21 @@ func TestDoubtOutlastsTheLastResponse(t *testing.T) {
 	} {
 		s := testhttp.Script(t, testhttp.Drop, c.last)
 		r := do(t, &retryhttp.Transport{Policy: idempotent}, newRequest(t, "POST", s.URL, "x", outcomehttp.KeyHeader, "k"))
-		if mark(r.err) != c.want || r.resp.Header.Get(status) != c.header || r.body != http.StatusText(r.resp.StatusCode) {
-			t.Errorf("%s: %s (%v), header %q, body %q", name, mark(r.err), r.err, r.resp.Header.Get(status), r.body)
+		if testmark.Of(r.err) != c.want || r.resp.Header.Get(status) != c.header || r.body != http.StatusText(r.resp.StatusCode) {
+			t.Errorf("%s: %s (%v), header %q, body %q", name, testmark.Of(r.err), r.err, r.resp.Header.Get(status), r.body)
 		}
 	}
 }
 
 func TestDoubtCrossesARedirect(t *testing.T) {
 	s := testhttp.Script(t, testhttp.Drop, reply(307, "Location", testhttp.Refused(t)))
-	if r := do(t, &retryhttp.Transport{Policy: idempotent}, newRequest(t, "POST", s.URL, "x")); mark(r.err) != "unknown" || r.sent != nil {
-		t.Errorf("%s (%v), sent %v", mark(r.err), r.err, r.sent)
+	if r := do(t, &retryhttp.Transport{Policy: idempotent}, newRequest(t, "POST", s.URL, "x")); testmark.Of(r.err) != "unknown" || r.sent != nil {
+		t.Errorf("%s (%v), sent %v", testmark.Of(r.err), r.err, r.sent)
 	}
 
 	elsewhere := testhttp.Script(t, reply(200))
 	s = testhttp.Script(t, reply(409, status, "running"), reply(307, "Location", elsewhere.URL))
-	if r := do(t, &retryhttp.Transport{Policy: careful}, newRequest(t, "POST", s.URL, "x")); mark(r.err) != "unknown" || elsewhere.Runs() != 0 {
+	if r := do(t, &retryhttp.Transport{Policy: careful}, newRequest(t, "POST", s.URL, "x")); testmark.Of(r.err) != "unknown" || elsewhere.Runs() != 0 {
 		t.Errorf("a running write ran %d times elsewhere: %v", elsewhere.Runs(), r.err)
 	}
 }
@@ -314,8 +301,8 @@ func TestAnOuterLoopIsNotMisledByOneKey(t *testing.T) {
 		s := testhttp.Script(t, c.steps...)
 		rt := &retryhttp.Transport{Policy: retry.Policy{MaxAttempts: 1}}
 		err := retry.Run(t.Context(), c.outer, func(context.Context) error { return do(t, rt, newRequest(t, "POST", s.URL, "x")).err })
-		if mark(err) != "unknown" || s.Runs() != c.runs {
-			t.Errorf("%s: %s after %d runs: %v", name, mark(err), s.Runs(), err)
+		if testmark.Of(err) != "unknown" || s.Runs() != c.runs {
+			t.Errorf("%s: %s after %d runs: %v", name, testmark.Of(err), s.Runs(), err)
 		}
 	}
 }
@@ -330,8 +317,8 @@ func TestErrorsThatCannotHeal(t *testing.T) {
 		"bad port":        newRequest(t, "GET", "http://127.0.0.1:99999", ""),
 		"bad header":      newRequest(t, "GET", plain.URL, "", "Name", "line\nbreak"),
 	} {
-		if r := do(t, &retryhttp.Transport{Policy: careful}, req); r.attempts() != 1 || mark(r.err) != "not-applied" {
-			t.Errorf("%s: %s after %d attempts: %v", name, mark(r.err), r.attempts(), r.err)
+		if r := do(t, &retryhttp.Transport{Policy: careful}, req); r.attempts() != 1 || testmark.Of(r.err) != "not-applied" {
+			t.Errorf("%s: %s after %d attempts: %v", name, testmark.Of(r.err), r.attempts(), r.err)
 		}
 	}
 }
@@ -356,7 +343,7 @@ func TestServersAskForDelays(t *testing.T) {
 		got, p := time.Duration(-1), careful
 		p.OnRetry = func(_ context.Context, e retry.Event) { got = e.Delay; cancel() }
 		r := do(t, &retryhttp.Transport{Policy: p}, newRequest(t, "POST", s.URL, "").WithContext(ctx))
-		if got != c.want || r.resp != nil || mark(r.err) != "not-applied" || !errors.Is(r.err, context.Canceled) {
+		if got != c.want || r.resp != nil || testmark.Of(r.err) != "not-applied" || !errors.Is(r.err, context.Canceled) {
 			t.Errorf("%v: waited %v, want %v; %v", c.header, got, c.want, r.err)
 		}
 	}
@@ -389,8 +376,8 @@ func TestHooks(t *testing.T) {
 
 	noToken := errors.New("no token")
 	r = do(t, &retryhttp.Transport{Prepare: func(*http.Request) error { return noToken }}, newRequest(t, "POST", s.URL, "x"))
-	if !errors.Is(r.err, noToken) || mark(r.err) != "not-applied" || s.Runs() != 2 {
-		t.Errorf("%s: %v", mark(r.err), r.err)
+	if !errors.Is(r.err, noToken) || testmark.Of(r.err) != "not-applied" || s.Runs() != 2 {
+		t.Errorf("%s: %v", testmark.Of(r.err), r.err)
 	}
 }
 
@@ -419,7 +406,7 @@ func TestAnswersThatShowAWorkingServerDoNotOpenTheBreaker(t *testing.T) {
 	for range 5 {
 		r = do(t, rt, newRequest(t, "POST", s.URL, ""))
 	}
-	if s.Runs() != 4 || !errors.Is(r.err, retry.ErrBreakerOpen) || mark(r.err) != "not-applied" {
+	if s.Runs() != 4 || !errors.Is(r.err, retry.ErrBreakerOpen) || testmark.Of(r.err) != "not-applied" {
 		t.Errorf("%d runs, %v", s.Runs(), r.err)
 	}
 }
@@ -445,7 +432,7 @@ func TestInvalidSettings(t *testing.T) {
 	} {
 		body := &stream{Reader: strings.NewReader("x")}
 		r := do(t, rt, streamed(t, s.URL, body))
-		if !errors.Is(r.err, retry.ErrInvalidPolicy) || !strings.Contains(r.err.Error(), field) || mark(r.err) != "rejected" || s.Runs() != 0 || body.closes.Load() != 1 {
+		if !errors.Is(r.err, retry.ErrInvalidPolicy) || !strings.Contains(r.err.Error(), field) || testmark.Of(r.err) != "rejected" || s.Runs() != 0 || body.closes.Load() != 1 {
 			t.Errorf("%s: %v; %d closes", field, r.err, body.closes.Load())
 		}
 	}
