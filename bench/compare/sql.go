@@ -50,7 +50,7 @@ func (l *lab) mysql() (*database, error) {
 	if _, err := db.Exec("DROP TABLE IF EXISTS plain, onceward_records, onceward_records_schema"); err != nil {
 		return nil, err
 	}
-	bulk := &bulkLoader{driver: "mysql", dsn: server.DSN, randomID: "CONCAT('" + createName + "/', LEFT(SHA1(UUID()), 36))", data: "?"}
+	bulk := &bulkLoader{driver: "mysql", dsn: server.DSN, randomID: "CONCAT('" + createName + "/', LEFT(SHA2(UUID(), 256), 36))", data: "?"}
 	return sqlDatabase(db, db, sqlstore.MySQL, bulk, db.Close)
 }
 
