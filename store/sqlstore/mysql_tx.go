@@ -49,7 +49,7 @@ func (e *mysqlEngine) beginTx(ctx context.Context, level sql.IsolationLevel) (*s
 func (e *mysqlEngine) claim(ctx context.Context, tx *sql.Tx, id string, w idem.Write) (_ table.Claim, err error) {
 	// One second is the least that MySQL allows. The setting must be put back on a pooled connection,
 	// so nothing here ends with the caller's context, only with the step's time.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), txn.StepTimeout)
+	ctx, cancel := txn.Detach(ctx)
 	defer cancel()
 	if _, err := tx.ExecContext(ctx, "SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = 1"); err != nil {
 		return table.Claim{}, err

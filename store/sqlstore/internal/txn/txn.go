@@ -22,6 +22,11 @@ const (
 	maxRuns     = 30
 )
 
+// Detach returns the context of a step that must outlive its caller's, for at most StepTimeout.
+func Detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+}
+
 // ErrEnded reports a transaction that ended under the work's feet, with effects that are not known.
 var ErrEnded = errors.New("the transaction was ended while the operation ran, so its writes may have been committed without a result; an operation must not commit, roll back or change the schema")
 
@@ -202,7 +207,7 @@ func (r Runner) attempt(ctx context.Context, s Session, id string, claim idem.Wr
 		return end, row, outcome.NotApplied(err)
 	}
 	// The work is done. Giving up now because the caller has would only make a doubt.
-	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	step, cancel := Detach(ctx)
 	defer cancel()
 	at, err := s.Finish(step, end.Write, end.Action == idem.CommitRecord)
 	finished = err == nil
@@ -212,7 +217,7 @@ func (r Runner) attempt(ctx context.Context, s Session, id string, claim idem.Wr
 // hold commits the claim of work that outlived its transaction, unless the key has a record. The
 // claim turns unknown, so the work does not run again.
 func (r Runner) hold(ctx context.Context, id string, claim idem.Write) error {
-	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	step, cancel := Detach(ctx)
 	defer cancel()
 	if _, err := r.Store.Insert(step, id, claim); err != nil {
 		return fmt.Errorf("the key could not be held, so do not call again with it: %w", err)
@@ -221,7 +226,7 @@ func (r Runner) hold(ctx context.Context, id string, claim idem.Write) error {
 }
 
 func abort(ctx context.Context, s Session) error {
-	step, cancel := context.WithTimeout(context.WithoutCancel(ctx), StepTimeout)
+	step, cancel := Detach(ctx)
 	defer cancel()
 	return s.Abort(step)
 }
