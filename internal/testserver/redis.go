@@ -4,7 +4,6 @@ package testserver
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"net"
 	"net/url"
@@ -23,26 +22,10 @@ const SentinelMaster = "onceward"
 type redisRig struct {
 	*Server
 	config
-	trust *tls.Config
-}
-
-func newRedisRig(s *Server, c config) (r redisRig, err error) {
-	r = redisRig{Server: s, config: c}
-	if c.tls {
-		r.trust, err = s.writeCertificate()
-	}
-	return r, err
 }
 
 func startRedis(s *Server, c config) error {
-	r, err := newRedisRig(s, c)
-	if err != nil {
-		return err
-	}
-	return r.startMaster()
-}
-
-func (r redisRig) startMaster() error {
+	r := redisRig{Server: s, config: c}
 	if err := r.addNode(); err != nil {
 		return err
 	}
@@ -57,11 +40,7 @@ func (r redisRig) startMaster() error {
 
 func startSentinel(s *Server, c config) error {
 	c.replicas = max(c.replicas, 1)
-	r, err := newRedisRig(s, c)
-	if err == nil {
-		err = r.startMaster()
-	}
-	if err != nil {
+	if err := startRedis(s, c); err != nil {
 		return err
 	}
 	addr, query := "127.0.0.1:"+freePort(), url.Values{"master_name": {SentinelMaster}}
@@ -75,7 +54,7 @@ func startSentinel(s *Server, c config) error {
 	if err := os.WriteFile(file, []byte(conf), 0o600); err != nil {
 		return err
 	}
-	r.password = "" // the sentinel has none of its own
+	r := redisRig{Server: s, config: config{tls: c.tls}} // the sentinel has no password of its own
 	r.locateAt(addr, query)
 	return s.add(&Node{
 		Addr:  addr,
@@ -86,10 +65,7 @@ func startSentinel(s *Server, c config) error {
 
 func startCluster(s *Server, c config) error {
 	const masters, slots = 3, 16384
-	r, err := newRedisRig(s, c)
-	if err != nil {
-		return err
-	}
+	r := redisRig{Server: s, config: c}
 	var buses []string
 	for i := range masters * (1 + c.replicas) {
 		buses = append(buses, freePort())

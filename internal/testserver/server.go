@@ -8,6 +8,7 @@
 package testserver
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
@@ -37,6 +38,7 @@ type Server struct {
 
 	tb      testing.TB
 	janitor *janitor
+	trust   *tls.Config
 }
 
 type config struct {
@@ -125,8 +127,14 @@ func Start(kind Kind, opts ...Option) (*Server, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := &Server{janitor: j}
-		if err = start(s, configure(opts)); err == nil {
+		s, c := &Server{janitor: j}, configure(opts)
+		if c.tls {
+			s.trust, err = s.writeCertificate()
+		}
+		if err == nil {
+			err = start(s, c)
+		}
+		if err == nil {
 			return s, nil
 		}
 		s.Close()

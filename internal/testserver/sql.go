@@ -75,9 +75,6 @@ func startPostgres(s *Server, c config) error {
 		return err
 	}
 	if c.tls {
-		if _, err := s.writeCertificate(); err != nil {
-			return err
-		}
 		c.args = append(c.args, "-c", "ssl=on", "-c", "ssl_cert_file="+s.CAFile, "-c", "ssl_key_file="+s.CAFile+".key")
 	}
 	dir := s.janitor.dir
@@ -127,9 +124,6 @@ func startMySQL(s *Server, c config) error {
 		return err
 	}
 	if c.tls {
-		if _, err := s.writeCertificate(); err != nil {
-			return err
-		}
 		c.args = append(c.args, "--ssl-ca="+s.CAFile, "--ssl-cert="+s.CAFile, "--ssl-key="+s.CAFile+".key")
 	}
 	dir := s.janitor.dir
