@@ -152,6 +152,12 @@ type clientBody struct {
 func (b *clientBody) Read(p []byte) (int, error) {
 	x := b.x
 	x.mu.Lock()
+	if !x.unread {
+		// A sender reads once more after the last byte. By then the reply may have begun, at which
+		// net/http closes the body, and its error would make the sender hang up on the reply.
+		x.mu.Unlock()
+		return 0, io.EOF
+	}
 	if x.finished {
 		x.mu.Unlock()
 		return 0, http.ErrBodyReadAfterClose

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/onceward/onceward/internal/testing/testhttp"
 )
 
 // The timeout in these tests leaves a loaded machine time for the first byte,
@@ -160,6 +162,20 @@ func TestBothDirectionsStreamAtOnce(t *testing.T) {
 	wantLine(t, body, "a!\n")
 	w.say("3\nb\n\n0\n\n")
 	wantLine(t, body, "b!\n")
+}
+
+func TestAReplyThatOvertakesTheEndOfItsUploadIsWhole(t *testing.T) {
+	t.Parallel()
+	overEachProtocol(t, func(t *testing.T, _ bool, serve func(http.HandlerFunc) (string, string)) {
+		for _, mode := range []string{"observe: true", "observe: false"} {
+			for _, method := range []string{http.MethodPost, http.MethodGet} {
+				testhttp.CheckLateRead(t, method, func(upstream http.HandlerFunc) http.Handler {
+					url, settings := serve(upstream)
+					return start(t, mode+"\nproxy: {"+settings+"}", url)
+				})
+			}
+		}
+	})
 }
 
 func TestSlowClientsAreDropped(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"math"
 	"mime"
 	"net"
 	"net/http"
@@ -55,6 +56,11 @@ func (p *Proxy) Handler(up Upstream) http.Handler {
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL, r.Out.Host = f.target(r.In), f.host(r.In)
 			r.Out.Header = forwardedHeader(r.In, r.Out.Header)
+			if r.In.Method != http.MethodPost && r.Out.Body != nil {
+				// Unlike the server's own, this reader still reports the body's end once the reply has begun.
+				// The transport asks again after the last byte, and would hang up at an error.
+				r.Out.Body = http.MaxBytesReader(nil, r.Out.Body, math.MaxInt64)
+			}
 		},
 		ModifyResponse: func(resp *http.Response) error {
 			f.cors.learn(resp)

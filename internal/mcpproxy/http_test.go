@@ -17,6 +17,7 @@ import (
 	"github.com/onceward/onceward/idem"
 	"github.com/onceward/onceward/internal/keyed"
 	"github.com/onceward/onceward/internal/mcpcall"
+	"github.com/onceward/onceward/internal/testing/testhttp"
 	"github.com/onceward/onceward/store/memstore"
 )
 
@@ -57,6 +58,7 @@ func writeEvents(w http.ResponseWriter, events ...string) {
 type web struct {
 	*testing.T
 	url      string
+	handler  http.Handler
 	upstream *httptest.Server
 	guard    *idem.Guard
 	calls    atomic.Int64
@@ -81,7 +83,7 @@ func newWeb(t *testing.T, tools map[string]mcpcall.Tool, serve func(http.Respons
 		URL: must(url.Parse(w.upstream.URL + "/api/mcp")), Credentials: must(keyed.ParseCredentials(nil, http.CanonicalHeaderKey)),
 	}))
 	t.Cleanup(func() { front.Close(); w.upstream.Close(); _ = w.guard.Close(context.Background()) })
-	w.url = front.URL
+	w.url, w.handler = front.URL, front.Config.Handler
 	return w
 }
 
@@ -222,6 +224,14 @@ func TestBadMessagesOverHTTP(t *testing.T) {
 	w.want("\uFEFF"+strings.ReplaceAll(call(1, ""), ",", ",\r\n"), "200 .*paid", 1)
 	w.want(`[`+call(2, "")+`,{"jsonrpc":"2.0","method":"notifications/x"},{"jsonrpc":"2.0","id":3,"method":"ping"}]`,
 		`200 .* \[{"jsonrpc":"2.0","id":2,.*ALREADY DONE.*},{"jsonrpc":"2.0","id":3,.*}\]$`, 1)
+}
+
+func TestAReplyThatOvertakesTheEndOfItsUploadIsWhole(t *testing.T) {
+	for _, method := range []string{http.MethodPut, http.MethodDelete} {
+		testhttp.CheckLateRead(t, method, func(upstream http.HandlerFunc) http.Handler {
+			return newWeb(t, nil, func(w http.ResponseWriter, r *http.Request, _ message) { upstream(w, r) }).handler
+		})
+	}
 }
 
 func TestAStreamThatTheServerClosesIsResumed(t *testing.T) {
