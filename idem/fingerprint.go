@@ -18,15 +18,6 @@ func digestOfParts(parts []string) []byte {
 	return h.Sum()
 }
 
-// digestOfJSON digests a document by meaning, without the members at the paths in ignore.
-func digestOfJSON(doc []byte, ignore [][]string) []byte {
-	h := digest.New()
-	if !h.JSON(doc, ignore) {
-		h.Bytes(doc)
-	}
-	return h.Sum()
-}
-
 // Bounds on the search for the fingerprint that an input had before its type gained fields.
 const (
 	maxFormerFingerprints = 256
@@ -53,7 +44,7 @@ func formerFingerprints[In any](in In) [][]byte {
 	var found [][]byte
 	for subsets := []subset{{}}; len(found) < len(subsets); {
 		s := subsets[len(found)]
-		found = append(found, digestOfJSON(encoded, s.ignore))
+		found = append(found, digest.OfJSON(encoded, s.ignore))
 		for i := s.next; i < len(paths) && len(subsets) < limit; i++ {
 			subsets = append(subsets, subset{append(slices.Clip(s.ignore), strings.Split(paths[i], "\x00")[1:]), i + 1})
 		}
@@ -133,7 +124,7 @@ func stepDigests[In any](in In, parts func(In) []string) (exact []byte, stored i
 		hidden = append(hidden, lost.data)
 	}
 	slices.Sort(hidden)
-	digestOf := func(doc []byte) []byte { return digestOfParts(append(hidden, string(digestOfJSON(doc, nil)))) }
+	digestOf := func(doc []byte) []byte { return digestOfParts(append(hidden, string(digest.OfJSON(doc, nil)))) }
 	if exact = digestOf(encoded); parts != nil {
 		return exact, notCompared
 	}

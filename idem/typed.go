@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"reflect"
 	"time"
+
+	"github.com/onceward/onceward/internal/digest"
 )
 
 // typed carries one call of an Op or a Step between its Go values and the bytes in a record.
@@ -49,7 +51,7 @@ func (w *typed[In, Out]) fingerprint(parts func(In) []string) []byte {
 	if parts != nil {
 		return digestOfParts(parts(w.in))
 	}
-	return digestOfJSON(w.encoded, nil)
+	return digest.OfJSON(w.encoded, nil)
 }
 
 func (w *typed[In, Out]) formerFingerprints() [][]byte {

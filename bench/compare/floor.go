@@ -55,17 +55,9 @@ func (f *floor) digests(r *http.Request, key string, body []byte) (d requestDige
 	if !f.full {
 		return requestDigests{body: sha256.Sum256(body)}
 	}
-	copy(d.body[:], digestOfJSON(body))
+	copy(d.body[:], digest.OfJSON(body, nil))
 	copy(d.owner[:], f.credentials.Owner(r.Header, r.TLS, key))
 	return d
-}
-
-func digestOfJSON(doc []byte) []byte {
-	h := digest.New()
-	if !h.JSON(doc, nil) {
-		h.Bytes(doc)
-	}
-	return h.Sum()
 }
 
 var saysSucceeded, saysTrue = []string{string(outcomehttp.Succeeded)}, []string{"true"}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/onceward/onceward/idem"
+	"github.com/onceward/onceward/internal/digest"
 )
 
 // withoutGuard makes the plain side a store's floor: the input's fingerprint and the store's own two writes,
@@ -19,7 +20,7 @@ func withoutGuard(open func() (*database, error)) func() (*database, error) {
 		}
 		db.plain = func(ctx context.Context, key string, o order) (order, error) {
 			input, _ := json.Marshal(o)
-			claim := idem.Write{Version: 1 + rand.N[idem.Version](math.MaxInt64-1), State: idem.Running, Data: digestOfJSON(input)}
+			claim := idem.Write{Version: 1 + rand.N[idem.Version](math.MaxInt64-1), State: idem.Running, Data: digest.OfJSON(input, nil)}
 			return byHand(
 				func(ctx context.Context, key string) (bool, error) {
 					snap, err := db.store.Insert(ctx, key, claim)

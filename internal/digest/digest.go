@@ -48,6 +48,16 @@ var pool = sync.Pool{New: func() any { return &Hash{sha: sha256.New()} }}
 // New returns an empty Hash.
 func New() *Hash { return pool.Get().(*Hash) }
 
+// OfJSON digests a document by meaning, without the members at the paths in ignore.
+// One that [Hash.JSON] cannot read is digested as bytes.
+func OfJSON(doc []byte, ignore [][]string) []byte {
+	h := New()
+	if !h.JSON(doc, ignore) {
+		h.Bytes(doc)
+	}
+	return h.Sum()
+}
+
 // String adds one part.
 func (h *Hash) String(s string) {
 	if len(s) > foldAt {
