@@ -13,14 +13,11 @@ import (
 // apply runs a script as a team's own tool would.
 func (d *database) apply(script string) {
 	d.tb.Helper()
-	switch d.flavour {
-	case onMySQL:
-		d = d.with("multiStatements=true")
-	case onSQLite:
-		d = d.with("_pragma=busy_timeout(30000)") // an open store may be sweeping
-	default:
+	db := d.admin
+	if d.flavour == onMySQL {
+		db = d.with("multiStatements=true").pool()
 	}
-	_, err := d.pool().Exec(script)
+	_, err := db.Exec(script)
 	check(d.tb, err)
 }
 

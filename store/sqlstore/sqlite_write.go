@@ -13,8 +13,7 @@ import (
 const minPoolToKeep = 4
 
 // The store polls for the write lock by itself: SQLite's pauses grow to 100 ms, which would let a busy
-// process starve this one. Checkpoints are left at SQLite's default size. Writes wait while one syncs, and would
-// wait for one on another connection too, since the log's sync queues behind it on the disk.
+// process starve this one. Checkpoints are left at SQLite's default size, and writes wait while one syncs.
 const keptWriterSettings = "PRAGMA busy_timeout = 0"
 
 const sqlitePurge = `DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE expires <= ? LIMIT {batch})`
