@@ -10,6 +10,8 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -110,6 +112,39 @@ func TestUploadGoesOnAfterAnHTTP2ReplyHasEnded(t *testing.T) {
 		}
 	}
 	(<-answered).want(t, 202, "succeeded")
+}
+
+// Some clients, as Node's, send no body until they are asked, however long that takes.
+func TestAClientIsAskedForItsBodyBeforeAnEarlyReply(t *testing.T) {
+	t.Parallel()
+	overEachProtocol(t, func(t *testing.T, _ bool, serve func(http.HandlerFunc) (string, string)) {
+		url, settings := serve(func(w http.ResponseWriter, r *http.Request) {
+			control := http.NewResponseController(w)
+			_ = control.EnableFullDuplex()
+			for _, status := range strings.Fields(r.Header.Get("Answer")) {
+				w.WriteHeader(must(strconv.Atoi(status)))
+			}
+			_ = control.Flush()
+			n, _ := io.Copy(io.Discard, r.Body)
+			_, _ = fmt.Fprint(w, n)
+		})
+		for _, mode := range []string{"observe: true", "observe: false"} {
+			g := start(t, mode+"\nproxy: {"+settings+"}", url)
+			for _, statuses := range append(slices.Repeat([]string{"100 200", "100 403"}, 10), "200") {
+				w := dial(t, g.Addr, "POST / HTTP/1.1\nHost: shop\nExpect: 100-continue\nContent-Length: 100000\nAnswer: "+statuses+"\n\n")
+				if first := must(http.ReadResponse(w.in, nil)); first.StatusCode != http.StatusContinue || len(first.Header) > 0 {
+					t.Fatalf("%s: the upstream sent %s, and the client first got %s with %v", mode, statuses, first.Status, first.Header)
+				}
+				if final := must(http.ReadResponse(w.in, nil)); !strings.HasSuffix(statuses, strconv.Itoa(final.StatusCode)) {
+					t.Fatalf("%s: the upstream sent %s, and the client next got %s", mode, statuses, final.Status)
+				} else if final.StatusCode == http.StatusOK {
+					w.say(large[:100000])
+					wantText(t, read(final, nil).body, "100000")
+				}
+				_ = w.Close()
+			}
+		}
+	})
 }
 
 func TestReplyThenCloseDuringAnUpload(t *testing.T) {

@@ -82,10 +82,15 @@ func (u *upstream) try(c *request, permit retry.Permit) *attempt {
 
 // informed counts a 1xx reply, such as 102 Processing, as a sign of life.
 func (a *attempt) informed(status int, header textproto.MIMEHeader) error {
-	if c := a.request; c.observed != nil && c.in.ProtoAtLeast(1, 1) {
-		c.observed.inform(status, http.Header(header))
-	} else if time.Since(a.start) > max(longestKeyedReply, a.watch.limit) {
+	c := a.request
+	relayed := c.observed != nil && c.in.ProtoAtLeast(1, 1)
+	switch {
+	case !relayed && time.Since(a.start) > max(longestKeyedReply, a.watch.limit):
 		return errors.New("the upstream sent only 1xx replies for over an hour")
+	case status == http.StatusContinue:
+		c.interim.askForBody()
+	case relayed:
+		c.interim.pass(status, http.Header(header))
 	}
 	a.watch.hear()
 	return nil

@@ -58,9 +58,9 @@ func (b *requestBody) reader(r *http.Request, a *attempt) io.ReadCloser {
 	case b.small != nil:
 		return io.NopCloser(bytes.NewReader(b.small))
 	case b.spooled != nil:
-		a.upload = newUpload(b.spooled.Open(), r.ContentLength, &a.watch)
+		a.upload = newUpload(b.spooled.Open(), r.ContentLength, a)
 	case b.streamed:
-		a.upload = newUpload(io.NopCloser(r.Body), r.ContentLength, &a.watch)
+		a.upload = newUpload(io.NopCloser(r.Body), r.ContentLength, a)
 	default:
 		return nil
 	}

@@ -16,8 +16,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/onceward/onceward/outcome"
 	"github.com/onceward/onceward/outcome/outcomehttp"
 )
@@ -149,7 +147,7 @@ type unflushed struct{ *bufio.Writer }
 
 // startUpload writes r while its reply is read, and goes on after the reply has ended.
 func (d *direct) startUpload(c *directConn, r *http.Request, up *upload) {
-	if httpguts.HeaderValuesContainsToken(r.Header["Expect"], "100-continue") {
+	if expectsContinue(r) {
 		up.holdForContinue()
 	}
 	r = r.WithContext(context.Background()) // or its trace would hear of the end before the last flush

@@ -131,6 +131,7 @@ type request struct {
 	in         *http.Request
 	header     http.Header
 	body       requestBody
+	interim    interim
 	keyed      bool
 	observed   *observed // nil on a route that is enforced
 	safe       bool      // the method only reads
@@ -198,10 +199,12 @@ func (p *Proxy) Forward(w http.ResponseWriter, in handoff.Request) error {
 		}
 	}
 
+	c.interim.client, c.interim.waits = w, c.body.streamed && r.ProtoAtLeast(1, 1) && expectsContinue(r)
 	a := c.to.send(&c)
-	if observes {
-		c.observed.endInforming()
+	if a != nil && a.reply != nil && a.reply.StatusCode/100 == 2 {
+		c.interim.askForBody() // an upstream that reports success early may go on to read it
 	}
+	c.interim.end()
 	if a == nil {
 		p.telemetry.Shed("breaker")
 		return cmp.Or(c.to.admit(), outcome.NotApplied(noUpstream(time.Second)))

@@ -23,6 +23,7 @@ type upload struct {
 	from    io.ReadCloser
 	length  int64 // or -1
 	watch   *watchdog
+	client  *interim
 	wanted  chan bool // if set, whether the upstream wants the body that was announced with Expect
 	read    atomic.Int64
 	allRead atomic.Bool
@@ -34,8 +35,8 @@ type upload struct {
 	err    error // why not all of it was sent; valid once done is closed
 }
 
-func newUpload(from io.ReadCloser, length int64, watch *watchdog) *upload {
-	return &upload{from: from, length: length, watch: watch, done: make(chan struct{})}
+func newUpload(from io.ReadCloser, length int64, a *attempt) *upload {
+	return &upload{from: from, length: length, watch: &a.watch, client: &a.request.interim, done: make(chan struct{})}
 }
 
 var errNotWanted = errors.New("the upstream did not ask for the body")
@@ -46,6 +47,7 @@ func (u *upload) Read(p []byte) (int, error) {
 	}
 	u.watch.pause()
 	defer u.watch.resume()
+	u.client.askForBody()
 	n, err := u.from.Read(p)
 	if u.read.Add(int64(n)) == u.length || err == io.EOF {
 		u.allRead.Store(true)
