@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -145,6 +146,47 @@ func TestAClientIsAskedForItsBodyBeforeAnEarlyReply(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A slowBody makes its first read lose any race.
+type slowBody struct {
+	io.ReadCloser
+	first sync.Once
+}
+
+func (b *slowBody) Read(p []byte) (int, error) {
+	b.first.Do(func() { time.Sleep(200 * time.Millisecond) })
+	return b.ReadCloser.Read(p)
+}
+
+// net/http's HTTP/2 server hides the Expect header from the gateway.
+func TestAnHTTP2ClientIsAskedForItsBodyBeforeAnEarlyReply(t *testing.T) {
+	t.Parallel()
+	up := unstartedService(t, nil)
+	up.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		control := http.NewResponseController(w)
+		_, _ = control.EnableFullDuplex(), control.Flush()
+		body, _ := io.ReadAll(r.Body)
+		_, _ = w.Write(body)
+	})
+	up.Start()
+	for _, mode := range []string{"observe: true", "observe: false"} {
+		g := start(t, mode, up.URL)
+		front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.Body = &slowBody{ReadCloser: r.Body}
+			g.ServeHTTP(w, r)
+		}))
+		front.EnableHTTP2 = true
+		front.StartTLS()
+		t.Cleanup(front.Close)
+		front.Client().Transport.(*http.Transport).ExpectContinueTimeout = time.Hour
+		front.Client().Timeout = patience
+		body := "<" + large[:100000]
+		r := read(front.Client().Do(request("POST", front.URL, "", body, "Expect", "100-continue")))
+		if r.err != nil || r.body != body || r.ProtoMajor != 2 {
+			t.Errorf("%s: %d bytes came back, of %d: %v", mode, len(r.body), len(body), r.err)
+		}
+	}
 }
 
 func TestReplyThenCloseDuringAnUpload(t *testing.T) {

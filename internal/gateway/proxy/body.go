@@ -19,6 +19,7 @@ type requestBody struct {
 	held     *spool.Body // keyed, and so small that the middleware has it in memory
 	spooled  *spool.Body // large and keyed: the middleware holds all of it
 	streamed bool        // large or of unknown length, and still with the client
+	first    []byte      // of a streamed body, what has been read already
 }
 
 func (b *requestBody) open(r *http.Request, held *spool.Body) error {
@@ -36,6 +37,11 @@ func (b *requestBody) open(r *http.Request, held *spool.Body) error {
 		return err
 	case held != nil:
 		b.spooled = held
+	case n > 0 && r.ProtoMajor > 1:
+		// The HTTP/2 server hides Expect, and sends 100 Continue at the first read. That must precede any reply.
+		b.streamed, b.first = true, make([]byte, 1)
+		_, err := io.ReadFull(r.Body, b.first)
+		return err
 	default:
 		b.streamed = true
 	}
@@ -60,7 +66,7 @@ func (b *requestBody) reader(r *http.Request, a *attempt) io.ReadCloser {
 	case b.spooled != nil:
 		a.upload = newUpload(b.spooled.Open(), r.ContentLength, a)
 	case b.streamed:
-		a.upload = newUpload(io.NopCloser(r.Body), r.ContentLength, a)
+		a.upload = newUpload(io.NopCloser(io.MultiReader(bytes.NewReader(b.first), r.Body)), r.ContentLength, a)
 	default:
 		return nil
 	}
