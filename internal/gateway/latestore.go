@@ -3,9 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
-	"io"
 	"log/slog"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +28,7 @@ type lateStore struct {
 }
 
 // OpenForObserving opens the store of a gateway that enforces nothing, and so must start even if the store's
-// server does not answer. A mistake that shows at once, in the URL or the password, is still an error.
+// server is down. A mistake that shows at once, in the URL or the password, is still an error.
 func OpenForObserving(ctx context.Context, url string, log *slog.Logger) (storeurl.Store, error) {
 	if storeurl.Local(url) {
 		return storeurl.Open(ctx, url, log)
@@ -44,9 +42,8 @@ func OpenForObserving(ctx context.Context, url string, log *slog.Logger) (storeu
 	case <-time.After(openWait):
 		err = context.DeadlineExceeded
 	}
-	_, unreachable := errors.AsType[*net.OpError](err)
 	switch {
-	case unreachable || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+	case storeurl.Down(err):
 		log.Warn("observing starts without its store, and goes on trying to open it", "error", err)
 	case err != nil:
 		return nil, errors.Join(err, s.Close())

@@ -58,10 +58,14 @@ type opener struct {
 func open(ctx context.Context, url string, o opener) (Store, error) {
 	o.location, o.logger = split(url), cmp.Or(o.logger, slog.Default())
 	store, err := o.open(ctx)
-	if err != nil {
-		return nil, o.explain(fmt.Errorf("cannot open the store %s: %w", Redact(url), err))
+	if err == nil {
+		return store, nil
 	}
-	return store, nil
+	explained := o.explain(fmt.Errorf("cannot open the store %s: %w", Redact(url), err))
+	if serverIsDown(err) {
+		return nil, downError{explained}
+	}
+	return nil, explained
 }
 
 func (o opener) open(ctx context.Context) (_ Store, err error) {

@@ -119,6 +119,9 @@ func (n *Node) Pause() { n.signal(syscall.SIGSTOP) }
 // Resume ends a Pause.
 func (n *Node) Resume() { n.signal(syscall.SIGCONT) }
 
+// Terminate asks the process to shut down in good order, and does not wait.
+func (n *Node) Terminate() { n.signal(syscall.SIGTERM) }
+
 func (n *Node) signal(sig syscall.Signal) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
