@@ -90,6 +90,17 @@ func TestAnObserverStartsWhileItsStoreIsDown(t *testing.T) {
 	wantText(t, mistyped.Stderr, "a store URL starts with")
 }
 
+func TestAnObserverStartsWhileItsStoreIsSilent(t *testing.T) {
+	t.Parallel()
+	up, redis := newService(t, created), testserver.Redis(t)
+	network := testnet.New(t, redis.Addr)
+	network.Partition()
+	g := testbin.Gateway(t, "--observe", "--upstream", up.URL, "--store", redis.Via(network.Addr))
+	post(g.URL+"/pay", "k", payment).want(t, http.StatusCreated, "")
+	network.Heal()
+	eventually(t, "the store opens", func() bool { return strings.Contains(g.Log(), "the store is open") })
+}
+
 func TestAnObserverStartsWhateverKeysItsStoreHas(t *testing.T) {
 	t.Parallel()
 	up := newService(t, created)

@@ -36,17 +36,16 @@ func OpenForObserving(ctx context.Context, url string, log *slog.Logger) (storeu
 	s, first := &lateStore{done: make(chan struct{})}, make(chan error, 1)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go s.open(ctx, url, log, first)
-	var err error
+	const without = "observing starts without its store, and goes on trying to open it"
 	select {
-	case err = <-first:
+	case err := <-first:
+		if storeurl.Down(err) {
+			log.Warn(without, "error", err)
+		} else if err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
 	case <-time.After(openWait):
-		err = context.DeadlineExceeded
-	}
-	switch {
-	case storeurl.Down(err):
-		log.Warn("observing starts without its store, and goes on trying to open it", "error", err)
-	case err != nil:
-		return nil, errors.Join(err, s.Close())
+		log.Warn(without, "error", context.DeadlineExceeded)
 	}
 	return s, nil
 }
