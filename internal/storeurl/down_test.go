@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"errors"
-	"log/slog"
 	"net"
 	"net/url"
 	"strings"
@@ -16,18 +15,9 @@ import (
 	"github.com/onceward/onceward/internal/testing/testserver"
 )
 
-// refusal is the error from opening url, or nil.
-func refusal(t *testing.T, url string) error {
-	store, err := Open(t.Context(), url, slog.New(slog.DiscardHandler))
-	if err == nil {
-		_ = store.Close()
-	}
-	return err
-}
-
 func (s *service) awaitRefusal(url string) (err error) {
 	s.eventually("the server refuses", func() error {
-		if err = refusal(s.T, url); err == nil {
+		if err = refusal(s.T, Open, url); err == nil {
 			return errors.New("it does not")
 		}
 		return nil
@@ -67,7 +57,7 @@ func TestAServerThatHangsUpIsDown(t *testing.T) {
 		errs := make([]error, 40)
 		var wg sync.WaitGroup
 		for i := range errs {
-			wg.Go(func() { errs[i] = refusal(t, strings.ReplaceAll(pattern, "ADDR", ln.Addr().String())) })
+			wg.Go(func() { errs[i] = refusal(t, Open, strings.ReplaceAll(pattern, "ADDR", ln.Addr().String())) })
 		}
 		wg.Wait()
 		for _, err := range errs {
@@ -84,7 +74,7 @@ func TestARedisThatIsFullOrLoadingIsDown(t *testing.T) {
 	s := &service{T: t}
 
 	s.must(client.ConfigSet(t.Context(), "maxclients", "1").Err())
-	wantDown(t, refusal(t, server.URL), "")
+	wantDown(t, refusal(t, Open, server.URL), "")
 	s.must(client.ConfigSet(t.Context(), "maxclients", "100").Err())
 
 	s.must(client.Do(t.Context(), "DEBUG", "POPULATE", 50000).Err())
@@ -101,7 +91,7 @@ func TestASQLServerThatIsFullIsDown(t *testing.T) {
 		at.User = url.UserPassword(user, "p")
 		if kind == testserver.KindPostgres {
 			server.Exec("CREATE USER " + user + " PASSWORD 'p' CONNECTION LIMIT 0")
-			wantDown(t, refusal(t, at.String()), "53300")
+			wantDown(t, refusal(t, Open, at.String()), "53300")
 			return
 		}
 		server.Exec("CREATE USER "+user+" IDENTIFIED BY 'p' WITH MAX_USER_CONNECTIONS 1", "GRANT ALL ON *.* TO "+user)
@@ -109,7 +99,7 @@ func TestASQLServerThatIsFullIsDown(t *testing.T) {
 		s.must(err)
 		defer other.Close()
 		s.must(other.PingContext(t.Context()))
-		wantDown(t, refusal(t, at.String()), "1226")
+		wantDown(t, refusal(t, Open, at.String()), "1226")
 	})
 }
 
@@ -131,7 +121,7 @@ func TestAWrongPasswordIsNotDown(t *testing.T) {
 			t.Fatal(err)
 		}
 		at.User = url.UserPassword("nobody", "wrong")
-		if err := refusal(t, at.String()); err == nil || Down(err) {
+		if err := refusal(t, Open, at.String()); err == nil || Down(err) {
 			t.Errorf("got %v (Down: %v)", err, Down(err))
 		}
 	})

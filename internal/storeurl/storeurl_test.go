@@ -40,11 +40,18 @@ func sameStore(t *testing.T, first string, others ...string) {
 	}
 }
 
-func refused(t *testing.T, open openFunc, url, cause string) {
-	t.Helper()
+// refusal is the error from opening url, or nil.
+func refusal(t *testing.T, open openFunc, url string) error {
 	store, err := open(t.Context(), url, slog.New(slog.DiscardHandler))
 	if err == nil {
 		store.Close()
+	}
+	return err
+}
+
+func refused(t *testing.T, open openFunc, url, cause string) {
+	t.Helper()
+	if err := refusal(t, open, url); err == nil {
 		t.Errorf("%s was opened", url)
 	} else if text := err.Error(); !strings.Contains(text, cause) || strings.Contains(text, "Zq7") || strings.Contains(text, "Kx9") {
 		t.Errorf("%s: got %q; want %q and no secret", url, text, cause)
