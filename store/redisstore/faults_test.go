@@ -62,7 +62,7 @@ func TestClientThatResends(t *testing.T) {
 
 	// The write lands, its reply is lost, and the resend cannot connect.
 	proxy.SetRule(func(c testnet.Chunk) testnet.Action {
-		if c.Reply {
+		if testnet.ReplyTo("landed")(c) { // not one to the store's own checks of the server
 			proxy.Refuse()
 		}
 		return testnet.Pass
